@@ -1,0 +1,45 @@
+"""Box geometry. A box is `x1, y1, x2, y2`: float, 0-based pixel edges in the upright image.
+
+The overlap functions take NumPy arrays or torch tensors alike, without importing torch, and broadcast.
+"""
+
+from typing import Any, TypeVar
+
+import numpy as np
+
+Array = TypeVar("Array", bound=Any)
+
+EPSILON = 1e-9
+
+
+def area(boxes: Array) -> Array:
+    """(..., 4) -> (...)."""
+    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
+
+
+def intersection(a: Array, b: Array) -> Array:
+    """Shared area, box by box: (..., 4), (..., 4) -> (...)."""
+    width = a[..., 2].clip(max=b[..., 2]) - a[..., 0].clip(min=b[..., 0])
+    height = a[..., 3].clip(max=b[..., 3]) - a[..., 1].clip(min=b[..., 1])
+    return width.clip(min=0) * height.clip(min=0)
+
+
+def iou(a: Array, b: Array) -> Array:
+    """Intersection over union, box by box: (..., 4), (..., 4) -> (...). It is 0 for boxes without area."""
+    shared = intersection(a, b)
+    return shared / (area(a) + area(b) - shared).clip(min=EPSILON)
+
+
+def pairwise_iou(a: Array, b: Array) -> Array:
+    """(..., N, 4), (..., M, 4) -> (..., N, M)."""
+    return iou(a[..., :, None, :], b[..., None, :, :])
+
+
+def pairwise_inside(a: Array, b: Array) -> Array:
+    """The share of each box of `a` that lies in each box of `b`: (..., N, 4), (..., M, 4) -> (..., N, M)."""
+    return intersection(a[..., :, None, :], b[..., None, :, :]) / area(a)[..., None].clip(min=EPSILON)
+
+
+def rescale(boxes: np.ndarray, old: tuple[float, float], new: tuple[float, float]) -> np.ndarray:
+    """Move (N, 4) boxes from an image of size `old` to the same image at size `new`, both (width, height)."""
+    return boxes * np.tile(np.divide(new, old), 2).astype(np.float32)

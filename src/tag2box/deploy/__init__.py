@@ -1,0 +1,1 @@
+"""Export, inference without torch, and video."""

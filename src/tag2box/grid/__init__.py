@@ -1,0 +1,1 @@
+"""YOLO's grid detector: anchors, head, target assignment and losses."""

@@ -1,0 +1,1 @@
+"""Candidate boxes: merged regions, segmenter masks and Selective Search."""

@@ -1,0 +1,1 @@
+"""Learning from tags: class maps, WSDDN, OICR, OPG and pseudo boxes."""
