@@ -1,4 +1,4 @@
-"""COCO: `annotations.json` beside `images/`."""
+"""COCO: `annotations/instances_default.json` beside `images/`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,10 +28,10 @@ def write(samples: Sequence[Sample], classes: Sequence[str], folder: Path) -> li
                 "area": round((box.x2 - box.x1) * (box.y2 - box.y1), 3),
                 "iscrowd": int(box.crowd),
                 "segmentation": [],
-                **({"attributes": {"difficult": True}} if box.difficult else {}),
+                **({"difficult": 1} if box.difficult else {}),
             }
             for number, (image_id, box) in enumerate(boxes, 1)
         ],
     }
-    write_json(folder / "annotations.json", content)
+    write_json(folder / "annotations" / "instances_default.json", content)
     return [folder / "images" / sample.name for sample in samples]
