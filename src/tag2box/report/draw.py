@@ -24,7 +24,7 @@ WIDER_FONTS = (
 def class_colour(class_id: int) -> Colour:
     """A colour light enough for black text. Each class is far in hue from those just before it."""
     hue = (0.13 + class_id * GOLDEN_RATIO) % 1
-    red, green, blue = colorsys.hls_to_rgb(hue, (0.62, 0.76)[class_id // 8 % 2], 1)
+    red, green, blue = colorsys.hls_to_rgb(hue, (0.68, 0.8)[class_id // 8 % 2], 1)
     return round(255 * red), round(255 * green), round(255 * blue)
 
 
