@@ -37,6 +37,7 @@ class Assembler:
     boxes: int = 0
     reversed: list[str] = field(default_factory=list)
     outside: list[str] = field(default_factory=list)
+    tiny: list[str] = field(default_factory=list)
 
     def sample(self, entry: Entry, record: Record | None, splits: frozenset[str]) -> Sample:
         header = self.tree.header(entry.image)
@@ -61,8 +62,9 @@ class Assembler:
         for places, fault, advice in (
             (self.reversed, "end before they start", "The last two values are probably width and height"),
             (self.outside, "lie mostly outside their image", "They were probably drawn at another image size"),
+            (self.tiny, "lie within the first pixel", "They are probably fractions of the image, not pixels"),
         ):
-            if len(places) > max(1, MANY * self.boxes) or 0 < len(places) == len(self.reversed) == self.boxes:
+            if len(places) > max(1, MANY * self.boxes) or 0 < len(places) == self.boxes:
                 raise Tag2BoxError(
                     f"{places[0]}: {len(places):,} of {self.boxes:,} boxes {fault}, and this is the first. "
                     f"{advice}. Convert them, or name the columns for what they hold."
@@ -96,6 +98,8 @@ class Assembler:
             self.reversed.append(mark.where)
         elif inside < (x2 - x1) * (y2 - y1) / 4:
             self.outside.append(mark.where)
+        elif 0 < max(x2, y2) < 1:
+            self.tiny.append(mark.where)
         if inside < 1e-3:
             self.repairs["boxes without area dropped"] += 1
             return None

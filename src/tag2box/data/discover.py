@@ -14,7 +14,7 @@ from tag2box.data.parsing import parse_json, parse_xml, read_bytes, read_text
 from tag2box.data.readers import box_table, coco, cvat, hugging_face, label_studio, tag_table, voc, yolo
 from tag2box.data.records import Reading, Unclear
 from tag2box.data.tables import Columns, read_table
-from tag2box.data.tree import ANNOTATION_FOLDERS, Tree
+from tag2box.data.tree import ANNOTATION_FOLDERS, Tree, is_under
 from tag2box.data.walk import walk
 from tag2box.errors import Tag2BoxError
 
@@ -125,7 +125,7 @@ class Annotations:
             return cvat.read(tree, file, root) or voc.read_one(tree, file, root)
         if suffix in (".csv", ".tsv", ".txt"):
             table = read_table(tree, file, self.columns, required=self.is_file or bool(NAMED_AS_LABELS.search(file)))
-            return table and (label_studio.read_csv(table) or box_table.read(table) or tag_table.read(table))
+            return (label_studio.read_csv(table) or box_table.read(table) or tag_table.read(table)) if table else None
         if suffix in SUFFIXES and (self.is_file or NAMED_AS_LABELS.search(file)):
             raise Unclear(f"{path} is a spreadsheet, which is not read. Save it as CSV UTF-8.")
         return None
@@ -137,21 +137,26 @@ def absolute(path: Path) -> Path:
 
 
 def _survey(path: Path, images: Path | None, without: Path | None, is_second: bool) -> Tree:
+    """List the files. `without` is a second annotation file or folder, which may lie among the data."""
     home = path if path.is_dir() else path.parent
-    files = names = walk(home) if path.is_dir() or not images or yolo.is_config(path.name) else [path.name]
-    root = images or home
-    if not images and not any(map(is_image_name, files)):
+    is_alone = images not in (None, home) and not path.is_dir() and not yolo.is_config(path.name)
+    files = names = [path.name] if is_alone else walk(home)
+    if images and images != home:
+        names = walk(images)
+    elif not images and not any(map(is_image_name, files)):
         if home.name.lower() in ANNOTATION_FOLDERS:
-            files, root = [f"{home.name}/{file}" for file in files], home.parent
-            home, names = root, walk(root)
-        elif yolo.is_config(path.name) and (elsewhere := yolo.stated_root(path)):
-            root = absolute(elsewhere)
-            home, files = root, walk(root)
-            names = files
-    if root != home:
-        names = walk(root)
-    if without and without != home and without.is_relative_to(root):
-        names = [name for name in names if not (root / name).is_relative_to(without)]
-    if without and without != home and without.is_relative_to(home):
-        files = [file for file in files if not (home / file).is_relative_to(without)]
-    return Tree(root, names, home, files, is_second)
+            own, home = (f"{home.name}/", voc.LISTS), home.parent
+            names = walk(home)
+            files = [name for name in names if name.startswith(own)]
+        elif yolo.is_config(path.name) and (stated := yolo.stated_root(path)):
+            home = stated
+            files = names = walk(home)
+    root = images or home
+    return Tree(root, _leaving_out(without, root, names), home, _leaving_out(without, home, files), is_second)
+
+
+def _leaving_out(path: Path | None, folder: Path, names: list[str]) -> list[str]:
+    if path is None or folder not in path.parents:
+        return names
+    inside = path.relative_to(folder).as_posix()
+    return [name for name in names if not is_under(name, inside)]

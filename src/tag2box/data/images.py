@@ -2,6 +2,7 @@
 
 import io
 import os
+import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -66,8 +67,8 @@ def load_image(source: ImageLike, resize: Callable[[Size], Size] | None = None) 
     """
     if isinstance(source, np.ndarray | Image.Image):
         with _refusing("The image"):
-            image = Image.fromarray(source) if isinstance(source, np.ndarray) else source.copy()
-            return _render(image, _turn_needed(source if isinstance(source, Image.Image) else image), resize)
+            image = Image.fromarray(source) if isinstance(source, np.ndarray) else source
+            return _render(image.copy(), _turn_needed(image), resize)
     with _opened(source) as image:
         return _render(image, _turn_needed(image), resize)
 
@@ -149,7 +150,7 @@ def _formats(with_heif: bool) -> tuple[str, ...]:
 
 def _orientation(image: Image.Image) -> int:
     # The base method, because PNG's own decodes the whole image in search of EXIF.
-    with suppress(SyntaxError, ValueError, OSError):  # A viewer shows a photo whose EXIF is damaged.
+    with suppress(SyntaxError, ValueError, OSError, struct.error):  # A viewer shows a photo with damaged EXIF.
         orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
         if orientation in TO_UPRIGHT:
             return int(orientation)
@@ -176,9 +177,9 @@ def _render(image: Image.Image, orientation: int, resize: Callable[[Size], Size]
         image = image.resize(wanted, Image.Resampling.BICUBIC, box=draft[1] if draft else None, reducing_gap=3.0)
     if orientation != 1:
         image = image.transpose(TO_UPRIGHT[orientation])
-    # Without its metadata, nothing turns the result a second time.
+    # A plain image without metadata, so that nothing turns it a second time.
+    image = image if type(image) is Image.Image else image.copy()
     image.info = {}
-    image.getexif().clear()
     return image, original
 
 

@@ -85,8 +85,12 @@ class Reading:
         return self
 
 
+def unlabelled() -> None:
+    """The `read` of an entry that is known to have no labels."""
+
+
 def known(record: Record | None) -> Callable[[], Record | None]:
-    return lambda: record
+    return unlabelled if record is None else lambda: record
 
 
 def in_split(name: str | None) -> frozenset[str] | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tag2box.data import splits
 from tag2box.data.discover import Annotations
 from tag2box.data.readers import folders, keywords
-from tag2box.data.records import Entry, Reading, known
+from tag2box.data.records import Entry, Reading, known, unlabelled
 from tag2box.data.tree import Tree, folder_of
 from tag2box.errors import Tag2BoxError
 
@@ -25,6 +25,9 @@ class Selection:
         second.require_understood()
         copies = {copy: image for reading in self.readings for copy, image in reading.copies.items()}
         new: Claims = defaultdict(list)
+        records = (entry.read() for reading in second.readings() for entry in reading.entries)
+        if not any(record and record.marks is not None for record in records):
+            raise Tag2BoxError(f"{second.path} has no boxes, and predictions do not count. Export finished boxes.")
         for reading in second.readings():
             self.readings.append(reading)
             for entry in reading.entries:
@@ -33,8 +36,6 @@ class Selection:
                     new[image].append(
                         (reading, Entry(image, entry.where, known(record), splits_of(self.claims[image])))
                     )
-        if not second.readings():
-            raise Tag2BoxError(f"{second.path} holds no annotation file. Give --boxes a file of boxes.")
         self.claims.update(new)
         self.notes += [f"{second.path} replaces the labels of {len(new):,} of these images.", *second.notes()]
 
@@ -50,7 +51,7 @@ def select(found: Annotations, split: str | None, defaults: Sequence[str], class
         wanted.insert(wanted.index("train") + 1, "trainval")
     for name in wanted:
         readings = found.readings(name)
-        if members := _members(name, _named_splits(readings), bool(split)):
+        if members := _members(name, _labelled_splits(readings), bool(split)):
             return Selection(readings, _claims(found, readings, members), _announce(name, split))
     found.require_understood()
     readings = found.readings() or _without_annotation_files(found.tree, classes)
@@ -59,7 +60,7 @@ def select(found: Annotations, split: str | None, defaults: Sequence[str], class
         raise Tag2BoxError(f"{found.tree.root} holds no images. Give the folder that does, or name it with --images.")
     present = splits_of(claim for claims in everything.values() for claim in claims)
     for name in wanted:
-        if members := _members(name, _named_splits(readings) if readings and not split else present, bool(split)):
+        if members := _members(name, _labelled_splits(readings) if readings and not split else present, bool(split)):
             return Selection(readings, _claims(found, readings, members), _announce(name, split))
     if split and wanted != ["all"]:
         advice = f"Its splits are {', '.join(sorted(present))} and all." if present else "It has none: omit --split."
@@ -68,8 +69,9 @@ def select(found: Annotations, split: str | None, defaults: Sequence[str], class
     return Selection(readings, everything, [note] if defaults and present and not split else [])
 
 
-def _named_splits(readings: Iterable[Reading]) -> frozenset[str]:
-    return splits_of((reading, entry) for reading in readings for entry in reading.entries)
+def _labelled_splits(readings: Iterable[Reading]) -> frozenset[str]:
+    entries = (entry for reading in readings for entry in reading.entries if entry.read is not unlabelled)
+    return frozenset(split for entry in entries for split in entry.splits or ())
 
 
 def _members(name: str, present: frozenset[str], asked: bool) -> frozenset[str]:
@@ -107,9 +109,9 @@ def _claims(found: Annotations, readings: Sequence[Reading], members: frozenset[
     rest = [image for image in rest if folder_of(image) in in_use and (not members or tree.split_of(image) in members)]
     # Another split's file may name images in this split's folder.
     elsewhere = {entry.image for reading in found.readings() for entry in reading.entries} if rest else set()
-    unlabelled = Reading("images", str(tree.root))
+    unnamed = Reading("images", str(tree.root))
     for image in rest:
         if image not in elsewhere:
-            unlabelled.add(tree, Entry(image, str(tree.root / image), known(None)))
-    claims.update({entry.image: [(unlabelled, entry)] for entry in unlabelled.entries})
+            unnamed.add(tree, Entry(image, str(tree.root / image), unlabelled))
+    claims.update({entry.image: [(unnamed, entry)] for entry in unnamed.entries})
     return {image: said for image, said in claims.items() if not members or members & splits_of(said)}

@@ -80,22 +80,30 @@ class Tree:
         split = splits.of_file(file)
         claims = defaultdict(list)
         for name, where in places.items():
-            if image := self._find(tidy(name), near, split, where):
+            if image := self._find(self._unflattened(tidy(name)), near, split, where):
                 claims[image].append(name)
         return {name: image for image, names in claims.items() for name in _rightful(names, image, places)}
 
     def partner(self, file: str) -> str | None:
         """The image that a file of its own describes: beside it, or at the same place in a sibling folder."""
-        folder, stem = folder_of(file), file.rpartition(".")[0]
+        folder, stem = folder_of(file), self._unflattened(file.rpartition(".")[0])
         found = self.namesakes(stem)
         if self.home == self.root and folder in self.folders:
             beside = [image for image in found if folder_of(image) == folder]
             found = beside if beside or folder else found
-        elif (plain := _plain(folder)) and plain in self._plain_folders:
-            found = [image for image in found if _plain(folder_of(image)) == plain]
+        elif not self.is_second and (plain := _plain(folder)):
+            # A label whose own image is missing must not pass to a namesake in another folder.
+            if plain in self._plain_folders:
+                found = [image for image in found if _plain(folder_of(image)) == plain]
+            elif split := next(filter(None, map(splits.of_folder, plain)), None):
+                found = [image for image in found if self.split_of(image) in (split, None)]
         if len(found) > 1:
             found = _best(found, [(_plain(folder_of(i)) == _plain(folder), *_likeness(stem, i)) for i in found])
         return _only(found, stem.rpartition("/")[2], self.home / file)
+
+    def _unflattened(self, name: str) -> str:
+        """The writers save `a/1.jpg` as `a__1.jpg` where names collide, and corrections come back under that name."""
+        return name.rpartition("/")[2].replace("__", "/") if self.is_second and not self.namesakes(name) else name
 
     def _find(self, name: str, near: str, split: str | None, where: str) -> str | None:
         found = self.namesakes(name)

@@ -91,8 +91,8 @@ def _layout(table: Table, reading: Reading) -> Layout | None:
         # Beside a lone `xmax`, `width` is the image's and a column has gone missing.
         if len(values) < 4 or (names[2] is WIDTH and table.find((*RIGHT, *BOTTOM)) is not None):
             continue
-        labels = table.tag_columns() or [index for index in [table.find(["name"])] if index not in (None, table.image)]
-        if not labels or labels[0] is None:
+        labels = table.tag_columns() or [i for i, key in enumerate(table.keys) if key == "name" and i != table.image]
+        if not labels:
             raise Unclear(f"{table.path} has boxes but no column of classes. Add one, or name it with --tag-column.")
         sides = (table.find((f"image{side}", f"img{side}", side)) for side in ("width", "height"))
         size = [index for index in sides if index is not None and index not in values]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tag2box.data.parsing import expecting, flag, number
-from tag2box.data.records import Corners, Entry, Mark, Reading, Record, around, class_name, from_corner
+from tag2box.data.records import Corners, Entry, Mark, Reading, Record, around, class_name, from_corner, unlabelled
 from tag2box.data.tree import Tree
 from tag2box.errors import Tag2BoxError
 
@@ -28,15 +28,15 @@ def read(tree: Tree, file: str, content: Any) -> Reading | None:
         for id_, image in images.items():
             where = f"{path}, image {id_}"
             record = partial(_record, image, annotations[id_], names, path, where)
-            entries.append(
-                Entry(str(image.get("file_name") or image.get("coco_url") or image["file_name"]), where, record)
-            )
+            if not (name := image.get("file_name") or image.get("coco_url")):
+                raise Tag2BoxError(f"{where} has no file_name. Add it, or remove the image.")
+            entries.append(Entry(str(name), where, record))
         if "0" in names.keys() - used and _is_parent("0", categories):
             del names["0"]
     reading = Reading("COCO", str(path), classes=list(names.values()), numbered=True)
     if "annotations" not in content:
         reading.notes.append(f"{path.name} has no annotations, so its images are unlabelled.")
-        entries = [Entry(entry.image, entry.where, lambda: None) for entry in entries]
+        entries = [Entry(entry.image, entry.where, unlabelled) for entry in entries]
     return reading.add_named(tree, file, entries)
 
 

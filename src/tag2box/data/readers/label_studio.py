@@ -21,7 +21,7 @@ from tag2box.data.records import (
     around_rotated,
     class_name,
     from_corner,
-    known,
+    unlabelled,
 )
 from tag2box.data.tables import TAG_COLUMNS, Columns, Table, key
 from tag2box.data.tree import Tree
@@ -90,14 +90,21 @@ def _answers(task: Value, asked: Columns, where: str) -> list[Answer]:
         results = [result for result in annotation["result"] if "value" in result]
         if asked.tags:
             results = [result for result in results if result.get("from_name") == asked.tags]
-        # A choice that shares its id with a region describes that region, and is not a tag.
-        regions = [result for result in results if {"x", "points"} & result["value"].keys()]
-        results = [
-            r for r in results if r.get("type") != "rectangle" or [o.get("id") for o in regions].count(r.get("id")) < 2
-        ]
-        results = [result for result in results if not (result in regions and "choices" in result["value"])]
-        answers.append(Answer(image, f"{where}, annotation {position}", [{**r, **r["value"]} for r in results]))
+        answers.append(Answer(image, f"{where}, annotation {position}", _values(results)))
     return answers or [Answer(image, where, None)]
+
+
+def _values(results: Sequence[Value]) -> list[Value]:
+    """A region may be spread over results with one id. Its choices describe it, and are not tags of the image."""
+    values: dict[Any, dict[str, Any]] = {}
+    for position, result in enumerate(results):
+        value = {**result, **result["value"]}
+        if _is_region(value):
+            value.pop("choices", None)
+            values.setdefault(result.get("id") or position, {}).update(value)
+        else:
+            values[position] = value
+    return list(values.values())
 
 
 def _flat_answers(rows: Sequence[tuple[str, Value]], asked: Columns) -> list[Answer]:
@@ -139,7 +146,7 @@ def _reading(tree: Tree, file: str, answers: Sequence[Answer]) -> Reading:
     uploaded = {_as_uploaded(name): name for image in tree.images for name in [image.rpartition("/")[2]]}
     entries = []
     for answer in answers:
-        record = known(None) if answer.values is None else partial(_record, answer.values, has_boxes, answer.where)
+        record = unlabelled if answer.values is None else partial(_record, answer.values, has_boxes, answer.where)
         entries.append(Entry(_local_name(tree, answer.image, uploaded), answer.where, record))
     if all(answer.values is None for answer in answers):
         reading.notes.append(f"{file} has no finished annotations. Predictions are not labels.")

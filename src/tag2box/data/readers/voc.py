@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 
 from tag2box.data import splits
 from tag2box.data.parsing import flag, number, parse_xml, read_bytes, read_lines
-from tag2box.data.records import Entry, Mark, Reading, Record, class_name, known
+from tag2box.data.records import Entry, Mark, Reading, Record, class_name, unlabelled
 from tag2box.data.tree import Tree, folder_of, is_under
 from tag2box.errors import Tag2BoxError
 
@@ -24,7 +24,7 @@ def read(tree: Tree, images: Mapping[str, str]) -> Reading:
         in_kit = any(is_under(file, kit) for kit in kits)
         reading.add(tree, Entry(image, str(path), partial(_load, path), frozenset(listed[image]) if in_kit else None))
     for image in listed.keys() - set(images.values()):
-        reading.add(tree, Entry(image, str(tree.root / image), known(None), frozenset(listed[image])))
+        reading.add(tree, Entry(image, str(tree.root / image), unlabelled, frozenset(listed[image])))
     return reading
 
 
