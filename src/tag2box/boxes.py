@@ -3,6 +3,7 @@
 The overlap functions take NumPy arrays or torch tensors alike, without importing torch, and broadcast.
 """
 
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -43,3 +44,20 @@ def pairwise_inside(a: Array, b: Array) -> Array:
 def rescale(boxes: np.ndarray, old: tuple[float, float], new: tuple[float, float]) -> np.ndarray:
     """Move (N, 4) boxes from an image of size `old` to the same image at size `new`, both (width, height)."""
     return boxes * np.tile(np.divide(new, old), 2).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledBoxes:
+    """What one image teaches a detector, whether a person or a model drew it."""
+
+    boxes: np.ndarray  # (N, 4) float32, as fractions of the image's width and height
+    classes: np.ndarray  # (N,) int64
+    weights: np.ndarray  # (N,) float32: how far each box is trusted. At 0 it is only kept from counting as background
+
+    @classmethod
+    def from_rows(cls, rows: np.ndarray) -> "LabelledBoxes":
+        rows = np.asarray(rows, np.float32).reshape(-1, 6)
+        return cls(rows[:, :4], rows[:, 4].astype(np.int64), rows[:, 5])
+
+    def rows(self) -> np.ndarray:
+        return np.column_stack([self.boxes, self.classes, self.weights]).astype(np.float32)

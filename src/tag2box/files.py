@@ -1,5 +1,6 @@
 """Writing files so that a crash or a full disk never leaves half of one."""
 
+import hashlib
 import json
 import uuid
 from collections.abc import Iterator
@@ -40,3 +41,8 @@ def is_used(path: Path) -> bool:
 def require_unused(path: Path) -> None:
     if is_used(path):
         raise Tag2BoxError(f"{path} is already in use, and nothing is ever overwritten. Choose another --out.")
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]

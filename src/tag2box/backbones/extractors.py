@@ -1,0 +1,133 @@
+"""Feature extractors, which take 8-bit images and report their own strides and channels."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import timm
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tag2box.backbones.darknet import Darknet19
+from tag2box.backbones.pretrained import CONFIG, WEIGHTS, pretrained_file
+from tag2box.errors import Tag2BoxError
+
+DARKNET = "darknet19"
+# timm's factory also takes arguments that read files or the network. A model file may set only the shape.
+SHAPE_ARGUMENTS = {"depth", "embed_dim", "img_size", "mlp_ratio", "num_heads", "patch_size", "channels", "layers"}
+
+
+@dataclass(frozen=True)
+class BackboneSpec:
+    """All that is needed to rebuild a backbone without its source."""
+
+    architecture: str
+    mean: tuple[float, ...] = IMAGENET_DEFAULT_MEAN
+    std: tuple[float, ...] = IMAGENET_DEFAULT_STD
+    arguments: dict[str, Any] = field(default_factory=dict)
+
+
+class Backbone(nn.Module):
+    """(B, H, W, 3) uint8 RGB -> maps (B, D, H / stride, W / stride), finest first."""
+
+    strides: tuple[int, ...]
+    channels: tuple[int, ...]
+    network: Any
+    mean: Tensor
+    gain: Tensor
+
+    def __init__(self, spec: BackboneSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        self.register_buffer("mean", 255 * torch.tensor(spec.mean).view(3, 1, 1), persistent=False)
+        self.register_buffer("gain", 1 / (255 * torch.tensor(spec.std).view(3, 1, 1)), persistent=False)
+
+    def normalise(self, images: Tensor) -> Tensor:
+        return (images.permute(0, 3, 1, 2).to(self.mean.dtype) - self.mean) * self.gain
+
+
+class PatchBackbone(Backbone):
+    """A vision transformer's last layer, at any image size."""
+
+    def __init__(self, spec: BackboneSpec) -> None:
+        super().__init__(spec)
+        self.network = timm.create_model(spec.architecture, num_classes=0, **spec.arguments)
+        self.strides, self.channels = (self.network.patch_embed.patch_size[0],), (self.network.embed_dim,)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        vit = self.network
+        patches = vit.patch_embed.proj(self.normalise(images))
+        batch, channels, rows, columns = patches.shape
+        # The position embedding is resized here because timm's own resizing does not export at free sizes.
+        skip = 0 if vit.no_embed_class else vit.num_prefix_tokens
+        positions = vit.pos_embed[:, skip:].reshape(1, *vit.patch_embed.grid_size, channels).permute(0, 3, 1, 2)
+        positions = F.interpolate(positions, size=(rows, columns), mode="bicubic")
+        tokens = (patches + positions).flatten(2).transpose(1, 2)
+        if vit.num_prefix_tokens:
+            prefix = torch.cat([token for token in (vit.cls_token, vit.reg_token) if token is not None], 1)
+            prefix = prefix + vit.pos_embed[:, :skip] if skip else prefix
+            tokens = torch.cat([prefix.expand(batch, -1, -1), tokens], 1)
+        tokens = vit.norm(vit.blocks(vit.norm_pre(tokens)))[:, vit.num_prefix_tokens :]
+        return [tokens.reshape(batch, rows, columns, channels).permute(0, 3, 1, 2)]
+
+
+class ConvBackbone(Backbone):
+    """A convolutional network's maps at strides 8, 16 and 32."""
+
+    strides = (8, 16, 32)
+
+    def __init__(self, spec: BackboneSpec) -> None:
+        super().__init__(spec)
+        if spec.architecture == DARKNET:
+            self.network, self.channels = Darknet19(), Darknet19.channels
+            return
+        self.network = timm.create_model(
+            spec.architecture, features_only=True, out_indices=(-3, -2, -1), **spec.arguments
+        )
+        if tuple(self.network.feature_info.reduction()) != self.strides:
+            raise Tag2BoxError(f"{spec.architecture} does not end in maps at strides 8, 16 and 32. Choose another.")
+        self.channels = tuple(self.network.feature_info.channels())
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        return list(self.network(self.normalise(images)))
+
+
+def build_backbone(spec: BackboneSpec) -> Backbone:
+    """With random weights."""
+    known = spec.architecture == DARKNET or spec.architecture in timm.list_models()
+    if not known or set(spec.arguments) - SHAPE_ARGUMENTS:
+        raise Tag2BoxError(f"'{spec.architecture}' with {spec.arguments} is not a backbone that timm can build.")
+    is_transformer = spec.architecture in timm.list_models(module="vision_transformer")
+    return PatchBackbone(spec) if is_transformer else ConvBackbone(spec)
+
+
+def read_spec(name: str) -> BackboneSpec:
+    """`name` is a timm model on the hub or in a folder."""
+    path = pretrained_file(name, CONFIG)
+    try:
+        config = json.loads(path.read_bytes())
+        colours = config.get("pretrained_cfg", {})
+        stated = {key: tuple(colours[key]) for key in ("mean", "std") if key in colours}
+        return BackboneSpec(config["architecture"], arguments=config.get("model_args", {}), **stated)
+    except (KeyError, ValueError) as error:
+        raise Tag2BoxError(f"{path} does not describe a timm model. Name one such as timm/resnet18.a1_in1k.") from error
+
+
+def load_backbone(name: str) -> Backbone:
+    """With pretrained weights, but for Darknet-19, which has none."""
+    if name == DARKNET:
+        return build_backbone(BackboneSpec(DARKNET))
+    backbone = build_backbone(read_spec(name))
+    path = pretrained_file(name, WEIGHTS)
+    try:
+        weights = load_file(path)
+        # timm's feature wrappers flatten `stages.0` to `stages_0`.
+        weights = {key.replace(".", "_", 1): value for key, value in weights.items()} | weights
+        backbone.network.load_state_dict({key: weights[key] for key in backbone.network.state_dict()})
+    except (KeyError, RuntimeError, SafetensorError) as error:
+        raise Tag2BoxError(f"{path} is damaged or belongs to another architecture. Download it again.") from error
+    return backbone

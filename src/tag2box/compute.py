@@ -1,0 +1,104 @@
+"""Where and how networks run: the device, its precision, and one image per core."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from tag2box.errors import Tag2BoxError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+MOST_WORKERS = 8  # beyond this, threads mostly wait for the interpreter lock
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The named device, or else the best one present."""
+    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    present = ["cuda"] * bool(present) + present + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    if name is not None and name not in present:
+        raise Tag2BoxError(f"There is no device '{name}' on this machine. Give --device one of: {', '.join(present)}.")
+    return torch.device(name or present[0])
+
+
+def fast_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware multiplies it natively. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def mixed_precision(device: torch.device, enabled: bool = True) -> AbstractContextManager[Any]:
+    return torch.autocast(device.type, torch.bfloat16, enabled=enabled and fast_dtype(device) == torch.bfloat16)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each large tensor back to the kernel, which costs a seventh of the time in page faults.
+
+    It raises its thresholds to the largest block freed so far, up to 32 MB. Other allocators are unaffected.
+    """
+    torch.empty(31 << 20, dtype=torch.uint8)
+
+
+def attention(query: Tensor, key: Tensor, value: Tensor, scale: float | None = None) -> Tensor:
+    """Unmasked attention over (..., tokens, channels), as two matrix products."""
+    query = query * (scale or 1 / math.sqrt(query.shape[-1]))
+    return (query @ key.mT.contiguous()).softmax(-1) @ value
+
+
+class MatrixAttention(TorchFunctionMode):
+    """Within this block, and in this thread only, bfloat16 attention on a CPU runs as plain matrix products.
+
+    They use the processor's bfloat16 units, where PyTorch's fused kernel takes twice as long on AMD processors.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        plain = kwargs.get("attn_mask") is None and not kwargs.get("is_causal") and not kwargs.get("dropout_p")
+        if func is torch.nn.functional.scaled_dot_product_attention and len(args) == 3 and plain:
+            query, key, value = args
+            if query.is_cpu and query.dtype == torch.bfloat16:
+                scale = kwargs.get("scale")
+                if query.shape[-2] * key.shape[-2] < 256**2:
+                    return attention(query, key, value, scale)
+                heads = zip(query.unbind(1), key.unbind(1), value.unbind(1), strict=True)  # one fits the L2 cache
+                return torch.stack([attention(*head, scale) for head in heads], 2).transpose(1, 2)
+        return func(*args, **kwargs)
+
+
+def map_images(work: Callable[[T], R], items: Iterable[T], device: torch.device) -> Iterator[R]:
+    """Stream `work(item)` in order and without gradients.
+
+    On a CPU each core takes whole images, which is faster than splitting every operation between the cores.
+    """
+    keep_freed_memory()
+    threads = torch.get_num_threads()
+    workers = 1 if device.type == "mps" else min(threads, MOST_WORKERS)  # MPS is not thread-safe
+
+    def start() -> None:
+        torch.set_num_threads(max(1, threads // workers))
+        torch.set_grad_enabled(False)
+        if device.type == "cuda" and device.index is not None:
+            torch.cuda.set_device(device)
+
+    pool = ThreadPoolExecutor(workers, initializer=start)
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > (0 if device.type == "mps" else 3 * workers):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)

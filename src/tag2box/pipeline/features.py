@@ -1,0 +1,60 @@
+"""The frozen backbone's features, and the regions merged from them, read through the cache."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tag2box.backbones.extractors import load_backbone
+from tag2box.backbones.pretrained import fingerprint
+from tag2box.compute import MatrixAttention, fast_dtype
+from tag2box.data.images import load_image
+from tag2box.data.tagged import Photo
+from tag2box.pipeline.cache import Arrays, Shelf
+from tag2box.proposals.regions import Regions, merge_regions
+from tag2box.sizing import Sizing
+
+# Raise these with any change to the code that alters an entry.
+FEATURES_VERSION = 1
+REGIONS_VERSION = 1
+REGION_BYTES = 30_000
+
+
+class FeatureStore:
+    def __init__(self, backbone: str, side: int, cache: Path, device: torch.device) -> None:
+        self.backbone = load_backbone(backbone).eval().requires_grad_(False)
+        self.stride, self.channels = self.backbone.strides[-1], self.backbone.channels[-1]
+        self.sizing = Sizing(side, 2 * self.stride)
+        self.device = device
+        self._fast = deepcopy(self.backbone).to(device, fast_dtype(device))
+        arithmetic = f"{device.type} {fast_dtype(device)}"
+        self._features = Shelf(
+            cache, "features", version=FEATURES_VERSION, weights=fingerprint(backbone), side=side, arithmetic=arithmetic
+        )
+        self._regions = Shelf(cache, "regions", version=REGIONS_VERSION, features=self._features.key)
+
+    def bytes_missing(self, photos: Sequence[Photo]) -> int:
+        digests = [photo.digest for photo in photos]
+        each = 2 * self.channels * (self.sizing.side // self.stride + 1) ** 2
+        return each * self._features.missing(digests) + REGION_BYTES * self._regions.missing(digests)
+
+    def features(self, photo: Photo) -> Tensor:
+        """(rows, columns, D) bfloat16, on the CPU."""
+
+        def compute() -> Arrays:
+            image, _ = load_image(photo.path, self.sizing.fit)
+            with MatrixAttention():
+                features = self._fast(torch.from_numpy(np.array(image))[None].to(self.device))[-1][0]
+            return {"bits": features.permute(1, 2, 0).cpu().bfloat16().view(torch.int16).numpy()}
+
+        return torch.from_numpy(self._features.get(photo.digest, compute)["bits"]).view(torch.bfloat16)
+
+    def regions(self, photo: Photo) -> Regions:
+        def compute() -> Arrays:
+            return asdict(merge_regions(self.features(photo).float().numpy()))
+
+        return Regions(**self._regions.get(photo.digest, compute))

@@ -1,0 +1,59 @@
+"""Which images each step sees, and which are held out."""
+
+import math
+
+import numpy as np
+
+from tag2box.data.tagged import PRESENT, TaggedPhotos
+from tag2box.pipeline.settings import Schedule
+
+RARE = 0.05  # a class on a smaller share of the tagged images is repeated
+MOST_EMPTY = 0.5  # images without objects, per image with some
+SORTED_BATCHES = 8
+MOST_HELD_OUT = 300
+
+
+def image_weights(tags: np.ndarray) -> np.ndarray:
+    """How often each image is seen in an epoch: (N, C) -> (N,). Neither common classes nor empty images drown a rare one."""
+    present = tags == PRESENT
+    tagged = present.any(1)
+    counts = present.sum(0).clip(min=1)
+    repeats = np.sqrt(min(RARE * 20 / len(counts), 0.25) * counts.sum() / 2 / counts).clip(1, 8)
+    weights = (present * repeats).max(1)
+    weights[~tagged] = min(1, MOST_EMPTY * weights.sum() / max(1, (~tagged).sum()))
+    return weights
+
+
+def plan_batches(data: TaggedPhotos, schedule: Schedule, rng: np.random.Generator, balance: bool = True) -> np.ndarray:
+    """Image indices (steps, batch). A batch holds images of like shape, so that little of it is padding."""
+    weights = image_weights(data.tags) if balance else np.ones(len(data))
+    steps = schedule.count_steps(weights.sum())
+    needed, epochs = steps * schedule.batch, []
+    while sum(map(len, epochs)) < needed:
+        repeats = np.floor(weights + rng.random(len(weights))).astype(int)
+        epochs.append(rng.permutation(np.repeat(np.arange(len(weights)), repeats)))
+    order = np.concatenate(epochs)[:needed]
+    aspects = np.array([photo.size[0] / photo.size[1] for photo in data.photos])
+    window = schedule.batch * min(SORTED_BATCHES, max(1, int(weights.sum()) // schedule.batch))
+    batches = []
+    for part in np.split(order, range(window, needed, window)):
+        batches.append(rng.permutation(part[np.argsort(aspects[part], kind="stable")].reshape(-1, schedule.batch)))
+    return np.concatenate(batches)
+
+
+def hold_out(data: TaggedPhotos, share: float, rng: np.random.Generator) -> np.ndarray:
+    """A mask (N,) with about `share` of every class and of the empty images. Identical files stay on one side."""
+    share = min(share, MOST_HELD_OUT / len(data))
+    groups = np.column_stack([data.tags == PRESENT, (data.tags == 0).all(1)])
+    _, first, copies = np.unique([photo.digest for photo in data.photos], return_index=True, return_inverse=True)
+    distinct = groups[first]
+    held = np.zeros(len(first), bool)
+    order = rng.permutation(len(first))
+    spare = distinct.sum(0) // 2  # no class gives up more than half of its images
+    for group in np.argsort(distinct.sum(0), kind="stable"):
+        wanted = math.floor(share * distinct[:, group].sum() + 0.5) - (held & distinct[:, group]).sum()
+        for image in order[distinct[order, group] & ~held[order]]:
+            if wanted > 0 and (spare[distinct[image]] > 0).all():
+                held[image], wanted = True, wanted - 1
+                spare -= distinct[image]
+    return held[copies]
