@@ -101,6 +101,14 @@ def test_coco_as_other_tools_write_it(tmp_path):
     assert dataset.samples[1].objects.crowd.tolist() == [True]
 
 
+def test_coco_captions_are_not_labels_and_categories_are_needed(tmp_path):
+    content = coco({"a.jpg": [("cat", 10, 5, 20, 30)]})
+    captions = {"images": content["images"], "annotations": [{"image_id": 0, "caption": "A cat."}]}
+    assert boxes(make(tmp_path, "a.jpg", files={"x.json": content, "captions.json": captions})) == {"a.jpg": [CAT]}
+    del content["categories"]
+    assert "'categories' is missing" in refusal(make(tmp_path, files={"x.json": content}))
+
+
 def test_coco_files_of_other_splits_are_not_parsed(tmp_path):
     files = {
         "valid/_annotations.coco.json": coco({"a.jpg": [("cat", 10, 5, 20, 30)]}),

@@ -179,7 +179,8 @@ def _leaks(samples: Sequence[Sample]) -> Iterator[str]:
         scoring = {sample.path: sample.name for sample in samples if held_out in sample.splits}
         if not (training and scoring):
             continue
-        groups = [[path] for path in scoring if path in training] + identical_files({**training, **scoring})
+        groups = [[path] for path in scoring if path in training]
+        groups += identical_files(dict.fromkeys(training, "training") | dict.fromkeys(scoring, held_out))
         leaks = {
             scoring[path]: training[twin]
             for group in groups

@@ -3,7 +3,8 @@
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from tag2box.errors import Tag2BoxError
@@ -31,10 +32,25 @@ def _walk(folder: str, prefix: str, above: tuple[Path, ...]) -> Iterator[str]:
             yield prefix + entry.name
 
 
-def identical_files(paths: Iterable[Path]) -> list[list[Path]]:
-    """Groups of two or more files with the same bytes. Only files of equal size are read."""
-    same_size = _groups(paths, lambda path: path.stat().st_size)
-    return [group for candidates in same_size for group in _groups(candidates, _digest)]
+def identical_files(sides: Mapping[Path, Hashable]) -> list[list[Path]]:
+    """Groups of files with the same bytes that lie on more than one side, such as in two splits.
+
+    The tests go from cheap to costly, so that hardly any file is read whole.
+    """
+    groups = [list(sides)]
+    for test in (_size, _last_bytes, _digest):
+        groups = [part for group in groups for part in _parted(group, test) if len({sides[path] for path in part}) > 1]
+    return groups
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size
+
+
+def _last_bytes(path: Path) -> bytes:
+    with path.open("rb") as file:
+        file.seek(max(_size(path) - 256, 0))
+        return file.read()
 
 
 def _digest(path: Path) -> bytes:
@@ -42,11 +58,9 @@ def _digest(path: Path) -> bytes:
         return hashlib.file_digest(file, "sha256").digest()
 
 
-def _groups(paths: Iterable[Path], key: Callable[[Path], Hashable]) -> list[list[Path]]:
-    groups = defaultdict(list)
+def _parted(paths: Iterable[Path], test: Callable[[Path], Hashable]) -> Iterable[list[Path]]:
+    parts = defaultdict(list)
     for path in paths:
-        try:
-            groups[key(path)].append(path)
-        except OSError:  # It is reported when it is read as an image.
-            continue
-    return [group for group in groups.values() if len(group) > 1]
+        with suppress(OSError):  # The file is reported when it is read as an image.
+            parts[test(path)].append(path)
+    return parts.values()

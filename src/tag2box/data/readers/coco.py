@@ -15,10 +15,12 @@ Placed = tuple[int, Mapping[str, Any]]  # an annotation after its position in th
 
 
 def read(tree: Tree, file: str, content: Any) -> Reading | None:
-    if not (isinstance(content, dict) and "categories" in content and {"images", "annotations"} & content.keys()):
+    if not (isinstance(content, dict) and len({"images", "annotations", "categories"} & content.keys()) > 1):
         return None
     path = tree.home / file
     with expecting("COCO", path):
+        if any("caption" in item for item in content.get("annotations", ())[:1]):
+            return None
         images = _by_id(content["images"], "image", path)
         categories = _by_id(content["categories"], "category", path)
         names = {id_: class_name(item["name"], f"{path}, category {id_}") for id_, item in categories.items()}

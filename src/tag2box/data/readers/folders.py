@@ -62,7 +62,7 @@ def _class_paths(tree: Tree) -> dict[str, list[str]]:
 
 def _merge_copies(tree: Tree, tags: dict[str, set[str]], reading: Reading) -> None:
     """The same file in two class folders of one split is one image with two tags."""
-    for group in identical_files(tree.root / image for image in tags):
+    for group in identical_files({tree.root / image: min(names) for image, names in tags.items()}):
         by_split = defaultdict(list)
         for path in group:
             image = path.relative_to(tree.root).as_posix()

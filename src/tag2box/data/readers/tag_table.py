@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 from tag2box.data.classes import quoted
 from tag2box.data.parsing import number
@@ -11,10 +11,7 @@ from tag2box.data.tables import IMAGE_COLUMNS, SPLIT_COLUMNS, Row, Table
 from tag2box.errors import Tag2BoxError
 
 TAG_SEPARATOR = re.compile(r"[;,|\n]")
-FLAGS = {
-    **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y", "x"), True),
-    **dict.fromkeys(("0", "0.0", "0,0", "false", "no", "n", "-1", "-1.0"), False),
-}
+FLAG_WORDS = {**dict.fromkeys(("true", "yes", "y", "x"), 1), **dict.fromkeys(("false", "no", "n"), 0)}
 NOT_CLASSES = {
     *IMAGE_COLUMNS,
     *SPLIT_COLUMNS,
@@ -25,6 +22,8 @@ NOT_CLASSES = {
 
 def read(table: Table) -> Reading:
     reading = table.reading("CSV of tags")
+    if not table.rows:
+        return reading
     columns = table.tag_columns()
     others = [i for i, name in enumerate(table.keys) if i not in (table.image, *columns) and name not in NOT_CLASSES]
     flags = [index for index in others if _holds_flags(table, index)]
@@ -122,9 +121,20 @@ def _check_spaces(table: Table, columns: Sequence[int], reading: Reading) -> Non
     reading.notes.append(f"A space does not part tags, so {spaced[0]!r} is one class.")
 
 
+@lru_cache(maxsize=1024)
+def _flag(cell: str) -> float | None:
+    """The number in a cell. It is 1 for present, and 0 or -1 for absent."""
+    try:
+        return float(FLAG_WORDS.get(cell.lower(), cell.replace(",", ".")))
+    except ValueError:
+        return None
+
+
 def _holds_flags(table: Table, column: int) -> bool:
-    cells = [row.cells[column].lower() for row in table.rows if row.cells[column]]
-    return 2 * sum(cell in FLAGS for cell in cells) >= len(cells) > 0
+    """Mostly 0 and 1, or counts. Other values are then refused: passing over the column would lose a class."""
+    values = [_flag(row.cells[column]) for row in table.rows if row.cells[column]]
+    are_counts = 0 in values and all(value in range(100) for value in values)
+    return are_counts or 2 * sum(value in (1, 0, -1) for value in values) >= len(values) > 0
 
 
 def _prepare_flags(
@@ -134,13 +144,13 @@ def _prepare_flags(
     names = {index: class_name(table.header[index], table.path) for index in columns}
     if len(set(names.values())) < len(names):
         raise Tag2BoxError(f"{table.path} has two columns for one class. Remove or rename one.")
-    used = {row.cells[index].lower() for row in table.rows for index in columns}
-    if used & {"-1", "-1.0"} and used & {"0", "0.0"}:
+    used = {_flag(row.cells[index]) for row in table.rows for index in columns}
+    if {-1, 0} <= used:
         raise Tag2BoxError(f"{table.path} has both -1 and 0. Write 0 for absent, and leave unknown cells empty.")
     if unused := [table.header[index] for index in others if index not in columns]:
         reading.notes.append(f"These columns do not hold 0 and 1, and are not read: {quoted(unused)}.")
-    marks_absent = any(FLAGS.get(cell) is False for cell in used)
-    if "" in used:
+    marks_absent = bool(used & {0, -1})
+    if None in used:
         reading.notes.append(f"An empty cell is read as {'unknown' if marks_absent else 'absent'}.")
     reading.classes = list(names.values())
     return partial(_from_flags, names, marks_absent)
@@ -151,12 +161,12 @@ def _from_flags(names: dict[int, str], marks_absent: bool, rows: Sequence[Row]) 
     absent: set[str] = set()
     for row in rows:
         for index, name in names.items():
-            if cell := row.cells[index].lower():
-                if cell not in FLAGS:
+            if cell := row.cells[index]:
+                if _flag(cell) not in (1, 0, -1):
                     raise Tag2BoxError(
-                        f"{row.where}: {name!r} is {row.cells[index]!r}. Write 1 for present or 0 for absent."
+                        f"{row.where}: {name!r} is {cell!r}. Write 1 for present or 0 for absent, or remove the column."
                     )
-                (present if FLAGS[cell] else absent).add(name)
+                (present if _flag(cell) == 1 else absent).add(name)
         _require_consistent(present, absent, row)
     if not marks_absent:
         return Record(present)
