@@ -9,6 +9,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.models.mobilenetv3 import MobileNetV3Features
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -91,6 +92,15 @@ class ConvBackbone(Backbone):
         if tuple(self.network.feature_info.reduction()) != self.strides:
             raise Tag2BoxError(f"{spec.architecture} does not end in maps at strides 8, 16 and 32. Choose another.")
         self.channels = tuple(self.network.feature_info.channels())
+        if isinstance(self.network, MobileNetV3Features):
+            self._drop_expansion()
+
+    def _drop_expansion(self) -> None:
+        """A MobileNet ends by widening its last map for the classifier, which a neck would only narrow again."""
+        last = [layer for layer in self.network.blocks[-1].modules() if isinstance(layer, nn.Conv2d)]
+        if len(last) == 1 and last[0].kernel_size == last[0].stride == (1, 1):
+            self.network.blocks[-1] = nn.Identity()
+            self.channels = (*self.channels[:-1], last[0].in_channels)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         return list(self.network(self.normalise(images)))

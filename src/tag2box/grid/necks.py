@@ -108,6 +108,11 @@ def _convolution(inputs: int, outputs: int, kernel: int = 1, groups: int = 1, re
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), *[nn.ReLU(inplace=True)] * relu)
 
 
+def _adapter(inputs: int, outputs: int) -> nn.Module:
+    """A map that has the right width already is only normalised."""
+    return nn.BatchNorm2d(outputs) if inputs == outputs else _convolution(inputs, outputs, relu=False)
+
+
 class _Inverted(nn.Module):
     def __init__(self, width: int, kernel: int) -> None:
         super().__init__()
@@ -126,12 +131,13 @@ class Pyramid(Neck):
 
     def __init__(self, channels: tuple[int, ...], strides: tuple[int, ...], width: int, depth: int) -> None:
         super().__init__()
-        self.channels, self.stride = width * 2 // 3, strides[-2]
-        self.narrow, self.scene = _convolution(channels[-1], width, relu=False), nn.Conv2d(width, width, 1)
+        # Two thirds of the width, rounded up to the blocks of 16 channels that vector units work on.
+        self.channels, self.stride = 16 * -(-width // 24), strides[-2]
+        self.narrow, self.scene = _adapter(channels[-1], width), nn.Conv2d(width, width, 1)
         self.deep = nn.Sequential(
             *(_Inverted(width, 5) for _ in range(depth)), _convolution(width, self.channels, relu=False)
         )
-        self.lateral = _convolution(channels[-2], self.channels, relu=False)
+        self.lateral = _adapter(channels[-2], self.channels)
         self.detail = _Inverted(self.channels, 3)
 
     def forward(self, maps: list[Tensor]) -> Tensor:
