@@ -81,9 +81,13 @@ def test_two_readings_that_disagree_are_both_named(tmp_path, other):
 
 
 def test_class_folders_are_a_reading_too(tmp_path):
-    make(tmp_path, "cat/a.jpg", "dog/b.jpg", "site 1/c.jpg", files=table("a.jpg,cat;dog", "b.jpg,dog", "c.jpg,cat"))
-    assert list(tags(tmp_path).values()) == [["cat", "dog"], ["dog"], ["cat"]]
-    make(tmp_path, files=table("a.jpg,dog", "b.jpg,cat"))
+    make(tmp_path, "cat/a.jpg", "dog/b.jpg", "both/c.jpg", files=table("a.jpg,cat;dog", "b.jpg,dog", "c.jpg,cat;dog"))
+    assert tags(tmp_path) == {"cat/a.jpg": ["cat", "dog"], "dog/b.jpg": ["dog"], "both/c.jpg": ["cat", "dog"]}
+
+
+@pytest.mark.parametrize("second", ["b.jpg,cat", "b.jpg,dog"])
+def test_class_folders_that_disagree_with_a_table(tmp_path, second):
+    make(tmp_path, "cat/a.jpg", "dog/b.jpg", files=table("a.jpg,dog", second))
     assert "tags.csv, line 2 and the class folders" in refusal(tmp_path)
     assert tags(tmp_path / "tags.csv")["cat/a.jpg"] == ["dog"]
 

@@ -27,15 +27,21 @@ def read(tree: Tree) -> Reading | None:
 
 
 def require_agreement(tree: Tree, samples: Sequence[Sample], places: Mapping[str, str]) -> None:
-    """Where folders are named after an annotation file's classes, they are a second reading and must agree with it."""
-    classes = {tag for sample in samples for tag in sample.tags or ()}
-    paths = _class_paths(tree)
+    """Where folders are named after an annotation file's classes, they are a second reading, which must agree."""
+    names = {
+        folder: tidy_class(path[0])
+        for folder, path in _class_paths(tree).items()
+        if IMAGE_FOLDERS.isdisjoint(folder.lower().split("/"))
+    }
+    folders = meaningful(frozenset(names.values()))
+    classes = folders & {tag for sample in samples for tag in sample.tags or ()}
     for sample in samples:
-        folder = folder_of(sample.name)
-        if sample.tags is None or folder not in paths or not IMAGE_FOLDERS.isdisjoint(folder.lower().split("/")):
+        name = names.get(folder_of(sample.name))
+        if name is None or sample.tags is None or name in sample.tags | sample.unknown:
             continue
-        name = tidy_class(paths[folder][0])
-        if name in meaningful(frozenset(classes & {name})) - sample.tags - sample.unknown:
+        # The file may never use this folder's name, and put its images in one other folder's class.
+        is_moved = len(sample.tags) == 1 and sample.tags <= classes and 2 * len(classes) >= len(folders)
+        if name in classes or is_moved:
             raise Tag2BoxError(
                 f"{places[sample.name]} and the class folders of {tree.root} disagree about {sample.name}: its tags "
                 f"are {quoted(sorted(sample.tags)) or 'none'}, but it is in the folder {name!r}. Give the annotation "

@@ -39,6 +39,7 @@ BOOKKEEPING = {
     "agreement",
 }
 LABEL_KEYS = ("rectanglelabels", "polygonlabels", "labels", "ellipselabels", "brushlabels", "keypointlabels")
+STRUCTURED_ANSWER = re.compile(r"""["'](choices|\w+labels)["']:""")
 UPLOAD_PREFIX = re.compile(r"[0-9a-f]{8}-")
 
 Value = Mapping[str, Any]  # one choice or region
@@ -113,9 +114,7 @@ def _flat_answers(rows: Sequence[tuple[str, Value]], asked: Columns) -> list[Ans
         return []
     image = _image_field(rows[0][1], asked) or "image"
     fields = list(dict.fromkeys(name for _, row in rows for name in row if name not in {*BOOKKEEPING, image}))
-    structured = [
-        f for f in fields if any(re.search(r"""["'](choices|\w+labels)["']:""", str(r.get(f))) for _, r in rows)
-    ]
+    structured = [name for name in fields if any(STRUCTURED_ANSWER.search(str(row.get(name))) for _, row in rows)]
     chosen = [name for name in fields if name in structured or key(name) in TAG_COLUMNS] or fields
     if asked.tags:
         chosen = [name for name in fields if key(name) == key(asked.tags)]
@@ -124,9 +123,8 @@ def _flat_answers(rows: Sequence[tuple[str, Value]], asked: Columns) -> list[Ans
     answers = []
     for where, row in rows:
         with expecting("a Label Studio task", where):
-            is_done = row.get("annotation_id") not in (None, "") and not flag(
-                row.get("was_cancelled"), "was_cancelled", where
-            )
+            is_cancelled = flag(row.get("was_cancelled"), "was_cancelled", where)
+            is_done = row.get("annotation_id") not in (None, "") and not is_cancelled
             values = [value for name in chosen for value in _flat_values(row.get(name), where)]
             answers.append(Answer(str(row[image]), where, values if is_done else None))
     return answers
