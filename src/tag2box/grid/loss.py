@@ -39,11 +39,14 @@ def box_loss(output: GridOutput, matches: Matches, wanted: Tensor, kind: str, im
         return 1 - iou(boxes, wanted) + moved.square().sum(1) / hull.square().sum(1).clamp(min=EPSILON)
     position = (moved / output.stride).square().sum(1)  # the squared error on sigmoid(tx) and sigmoid(ty)
     sizes, wanted_sizes = (boxes[:, 2:] - boxes[:, :2]).clamp(min=1e-3), wanted[:, 2:] - wanted[:, :2]
+    raw = output.raw[matches.image, matches.predictor, 2:]
     if kind == "v1":
-        raw = output.raw[matches.image, matches.predictor, 2:]
         roots = raw if output.coding.sizes == "roots" else (sizes / V1_SIDE).sqrt()
         return position + (roots - (wanted_sizes / V1_SIDE).sqrt()).square().sum(1)
-    return (2 - area(wanted) / image_area) * (position + (sizes / wanted_sizes).log().square().sum(1))
+    # From tw and th themselves, since a box that decoding has clamped would get no gradient.
+    anchors = output.anchors[matches.predictor % len(output.anchors)]
+    logs = raw + anchors.log() if output.coding.sizes == "anchors" else sizes.log()
+    return (2 - area(wanted) / image_area) * (position + (logs - wanted_sizes.log()).square().sum(1))
 
 
 def confidence_loss(logits: Tensor, wanted: Tensor, kind: str) -> Tensor:
@@ -81,6 +84,7 @@ def grid_loss(
         "class": terms.class_weight * weights * class_loss(output, matches, classes, terms.classes),
     }
     if images_seen < terms.warm_up_images:  # pull unassigned boxes to their anchors, centred in their cells
-        strayed = (output.raw[..., :2].sigmoid() - 0.5).square().sum(2) + output.raw[..., 2:].square().sum(2)
+        rest = (output.anchors / V1_SIDE).sqrt().repeat(len(output.centres), 1) * (output.coding.sizes == "roots")
+        strayed = (output.raw[..., :2].sigmoid() - 0.5).square().sum(2) + (output.raw[..., 2:] - rest).square().sum(2)
         losses["warm-up"] = WARM_UP_WEIGHT * ~positive * strayed
     return {name: loss.sum() / batch for name, loss in losses.items()}
