@@ -4,9 +4,9 @@ import numpy as np
 
 from tag2box.boxes import EPSILON, Array
 
-MOST_FITTED = 20_000  # a larger set is sampled, which moves the mean IoU by less than 0.001
+MOST_FITTED = 20_000  # a larger set is sampled, which moves the mean IoU by 0.001 or less (benchmarks/anchors.py)
 MEDOID_CANDIDATES = 64
-RESTARTS, ROUNDS = 6, 40
+RESTARTS, ROUNDS = 8, 40
 
 
 def shape_iou(a: Array, b: Array) -> Array:
@@ -36,13 +36,19 @@ def medoid(members: np.ndarray, current: np.ndarray) -> np.ndarray:
 def fit_anchors(sizes: np.ndarray, k: int, rng: np.random.Generator, restarts: int = RESTARTS) -> np.ndarray:
     """(N, 2) -> (k, 2) by rising area, or every distinct size if there are no more than k."""
     sizes = sizes.astype(np.float32)
+    distinct = _distinct(sizes)  # before sampling, which could lose a rare size when there are few
     if len(sizes) > MOST_FITTED:
         sizes = sizes[rng.choice(len(sizes), MOST_FITTED, replace=False)]
-    anchors = distinct = np.unique(sizes, axis=0)
+    anchors = distinct
     if len(distinct) > k:
         tries = [_cluster(sizes, rng.choice(distinct, k, replace=False)) for _ in range(restarts)]
         anchors = max(tries, key=lambda found: mean_iou(sizes, found))
     return anchors[np.argsort(anchors.prod(1), kind="stable")]
+
+
+def _distinct(sizes: np.ndarray) -> np.ndarray:
+    """Sorting pairs as complex numbers is many times faster than sorting rows."""
+    return np.unique(np.ascontiguousarray(sizes).view(np.complex64)).view(np.float32).reshape(-1, 2)
 
 
 def _cluster(sizes: np.ndarray, centroids: np.ndarray) -> np.ndarray:
