@@ -91,7 +91,7 @@ def compare_int8(reference: Network, exported: Network, sizing: Sizing, photos: 
         at = np.unravel_index(np.argsort(-strength, axis=None)[:STRONGEST], strength.shape)
         overlap = iou(boxes[at[0]], found_boxes[at[0]])
         rows.append((strength[at].sum(), strength[at] @ overlap, np.abs(found_scores - scores)[at].sum()))
-    weight, overlap, change = np.sum(rows, 0, np.float64).tolist()
+    weight, overlap, change = (float(sum(column)) for column in zip(*rows, strict=True))
     result = Int8Agreement(overlap / weight, change / weight) if weight else Int8Agreement(1.0, 0.0)
     if result.box_iou < LEAST_IOU or result.score_change > MOST_SCORE_CHANGE:
         raise Disagreement(

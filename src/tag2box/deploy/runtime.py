@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -64,9 +65,17 @@ def open_session(content: bytes, device: str | None = None, threads: int | None 
     options.log_severity_level = 4  # failures arrive as exceptions
     # Between two runs the cores are needed for decoding images.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    # Without VNNI, an x86 processor's fastest int8 product overflows. There, and only there, take the exact one.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    if not _has_vnni():
+        options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(content, options, providers=_providers(device))
+
+
+def _has_vnni() -> bool:
+    """Without these instructions an x86 processor's fast int8 product overflows. The exact one takes twice as long."""
+    with suppress(OSError):
+        return "vnni" in Path("/proc/cpuinfo").read_text()
+    found = np.show_config(mode="dicts").get("SIMD Extensions", {}).get("found", [])
+    return not {"AVX512_CLX", "AVX512_ICL", "AVX512_SPR"}.isdisjoint(found)
 
 
 def _providers(device: str | None) -> list[str | tuple[str, dict[str, str]]]:
