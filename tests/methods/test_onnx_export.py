@@ -54,7 +54,8 @@ def save_random_model(path, neck):
     with torch.no_grad():
         model.train()(torch.from_numpy(pixels(4, 96, 96)))
         if neck == "context":
-            model.backbone.network.pos_embed.normal_()
+            for parameter in model.backbone.parameters():  # timm starts a block at nearly no effect
+                parameter.add_(0.2 * torch.randn_like(parameter))
         model.top.head.locate.weight.normal_(std=0.1 / model.top.neck.channels**0.5)
     sizing = Sizing(96, model.backbone.strides[-1])
     save_model(path, Card(("cat", "chèvre"), (0.002, 0.003), sizing, 0.5, False, model.describe()), model)
