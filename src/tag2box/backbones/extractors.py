@@ -1,7 +1,8 @@
 """Feature extractors, which take 8-bit images and report their own strides and channels."""
 
+import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import timm
@@ -46,6 +47,17 @@ class Backbone(nn.Module):
         self.spec = spec
         self.register_buffer("mean", 255 * torch.tensor(spec.mean).view(3, 1, 1), persistent=False)
         self.register_buffer("gain", 1 / (255 * torch.tensor(spec.std).view(3, 1, 1)), persistent=False)
+
+    def fingerprint(self) -> str:
+        """Identifies it by content, since a folder or a hub name can come to hold other weights."""
+        digest = hashlib.sha256(json.dumps(asdict(self.spec), sort_keys=True).encode())
+        for weight in self.state_dict().values():
+            digest.update(weight.cpu().contiguous().numpy().data)
+        return digest.hexdigest()
+
+    def early_layers(self) -> list[nn.Module]:
+        """Those that make the finest map. They see the most pixels, and have the least to learn."""
+        return []
 
     def normalise(self, images: Tensor) -> Tensor:
         return (images.permute(0, 3, 1, 2).to(self.mean.dtype) - self.mean) * self.gain
@@ -102,20 +114,30 @@ class ConvBackbone(Backbone):
             self.network.blocks[-1] = nn.Identity()
             self.channels = (*self.channels[:-1], last[0].in_channels)
 
+    def early_layers(self) -> list[nn.Module]:
+        if self.spec.architecture == DARKNET:  # which has no pretrained weights to keep
+            return []
+        named = [(name.replace("_", "."), layer) for name, layer in self.network.named_modules()]
+        finest = self.network.feature_info.module_name()[0].replace("_", ".")
+        last = max(index for index, (name, _) in enumerate(named) if f"{name}.".startswith(f"{finest}."))
+        return [layer for _, layer in named[: last + 1] if list(layer.parameters(recurse=False))]
+
     def forward(self, images: Tensor) -> list[Tensor]:
         return list(self.network(self.normalise(images)))
 
 
-def build_backbone(spec: BackboneSpec) -> Backbone:
+def build_backbone(spec: BackboneSpec, seed: int = 0) -> Backbone:
     """With random weights."""
     known = spec.architecture == DARKNET or spec.architecture in timm.list_models()
     if not known or set(spec.arguments) - SHAPE_ARGUMENTS:
         raise Tag2BoxError(f"'{spec.architecture}' with {spec.arguments} is not a backbone that timm can build.")
     is_transformer = spec.architecture in timm.list_models(module="vision_transformer")
-    return PatchBackbone(spec) if is_transformer else ConvBackbone(spec)
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(seed)
+        return PatchBackbone(spec) if is_transformer else ConvBackbone(spec)
 
 
-def read_spec(name: str) -> BackboneSpec:
+def _read_spec(name: str) -> BackboneSpec:
     """`name` is a timm model on the hub or in a folder."""
     path = pretrained_file(name, CONFIG)
     try:
@@ -127,11 +149,11 @@ def read_spec(name: str) -> BackboneSpec:
         raise Tag2BoxError(f"{path} does not describe a timm model. Name one such as timm/resnet18.a1_in1k.") from error
 
 
-def load_backbone(name: str) -> Backbone:
+def load_backbone(name: str, seed: int = 0) -> Backbone:
     """With pretrained weights, but for Darknet-19, which has none."""
     if name == DARKNET:
-        return build_backbone(BackboneSpec(DARKNET))
-    backbone = build_backbone(read_spec(name))
+        return build_backbone(BackboneSpec(DARKNET), seed)
+    backbone = build_backbone(_read_spec(name))
     path = pretrained_file(name, WEIGHTS)
     try:
         weights = load_file(path)

@@ -7,7 +7,6 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from platformdirs import user_data_path
 
 from tag2box.errors import Tag2BoxError
-from tag2box.files import file_digest
 from tag2box.progress import say
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
@@ -44,8 +43,3 @@ def pretrained_folder(name: str) -> Path:
     """The folder that holds both files of the model."""
     pretrained_file(name, CONFIG)
     return pretrained_file(name, WEIGHTS).parent
-
-
-def fingerprint(name: str) -> str:
-    """Identifies a model by content, since a folder or a hub name can come to hold other weights."""
-    return "".join(file_digest(pretrained_file(name, file)) for file in (CONFIG, WEIGHTS))

@@ -1,12 +1,14 @@
 """What training sees of a data set. Weak training gets `TaggedPhotos`, which has no place for a box."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from tag2box.data.samples import Sample
+from tag2box.boxes import LabelledBoxes, rescale
+from tag2box.data.samples import Dataset, Sample
+from tag2box.errors import Tag2BoxError
 from tag2box.files import file_digest
 
 PRESENT, ABSENT, UNKNOWN = 1, 0, -1
@@ -41,6 +43,64 @@ class TaggedPhotos:
     def __getitem__(self, index: np.ndarray) -> "TaggedPhotos":
         """Select by a boolean mask or by indices."""
         return TaggedPhotos(self.classes, tuple(self.photos[i] for i in np.arange(len(self))[index]), self.tags[index])
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingSet:
+    """Tagged photos, and beside them the boxes that people drew, which may be none at all."""
+
+    tagged: TaggedPhotos
+    drawn: tuple[LabelledBoxes, ...]
+
+    @classmethod
+    def of(cls, samples: Sequence[Sample], classes: Sequence[str]) -> "TrainingSet":
+        return cls(TaggedPhotos.of(samples, classes), tuple(_drawn(sample, classes) for sample in samples))
+
+    def __len__(self) -> int:
+        return len(self.drawn)
+
+    def __getitem__(self, index: np.ndarray) -> "TrainingSet":
+        return TrainingSet(self.tagged[index], tuple(self.drawn[i] for i in np.arange(len(self))[index]))
+
+    def boxed(self) -> np.ndarray:
+        """(N, C) bool: the classes that were drawn in each image."""
+        return np.array([np.isin(np.arange(len(self.tagged.classes)), labels.classes) for labels in self.drawn])
+
+    def lacks_boxes(self) -> np.ndarray:
+        """(N, C) bool: the tags that have no box."""
+        return (self.tagged.tags == PRESENT) & ~self.boxed()
+
+    def precious(self) -> np.ndarray:
+        """(N,) bool: the images with boxes, where those are the few."""
+        boxed = self.boxed().any(1)
+        return boxed & (boxed.sum() < self.lacks_boxes().any(1).sum())
+
+
+def restrict(dataset: Dataset, labels: str) -> Dataset:
+    """Keep only the kind of labels that training may use. With "tags", no box gets past this point."""
+    if labels not in ("tags", "boxes", "all"):
+        raise Tag2BoxError(f"--labels must be tags, boxes or all, not '{labels}'.")
+    if labels == "tags":
+        return replace(dataset, samples=tuple(replace(sample, objects=None) for sample in dataset.samples))
+    if labels == "boxes":
+        if not any(sample.objects and sample.objects.labels for sample in dataset.samples):
+            raise Tag2BoxError(f"{dataset.root} has no boxes. Leave out --labels boxes, or add --boxes FILE.")
+        whole = [
+            s for s in dataset.samples if s.tags is not None and s.tags <= set(s.objects.labels if s.objects else ())
+        ]
+        return replace(dataset, samples=tuple(whole))
+    return dataset
+
+
+def _drawn(sample: Sample, classes: Sequence[str]) -> LabelledBoxes:
+    if sample.objects is None:
+        return LabelledBoxes.from_rows(np.empty(0))
+    objects = sample.objects
+    indices = np.array([classes.index(name) if name in classes else -1 for name in objects.labels])
+    boxes = rescale(objects.xyxy, (sample.width, sample.height), (1, 1))
+    return LabelledBoxes.from_rows(
+        np.column_stack([boxes, indices, ~(objects.difficult | objects.crowd)])[indices >= 0]
+    )
 
 
 def _state(sample: Sample, name: str) -> int:

@@ -44,10 +44,14 @@ def can_be_scored(sample: Sample) -> bool:
     return sample.objects is not None or sample.tags == frozenset()
 
 
-def score(samples: Sequence[Sample], detections: Sequence[Detections], classes: Sequence[str], metric: str) -> Score:
-    """Score one `Detections` per sample on the named classes. Samples whose boxes are not known are left out."""
+def require_metric(metric: str) -> None:
     if metric not in PROTOCOLS:
         raise Tag2BoxError(f"There is no metric called {metric!r}. Choose one of: {', '.join(PROTOCOLS)}.")
+
+
+def score(samples: Sequence[Sample], detections: Sequence[Detections], classes: Sequence[str], metric: str) -> Score:
+    """Score one `Detections` per sample on the named classes. Samples whose boxes are not known are left out."""
+    require_metric(metric)
     detections = [found for sample, found in zip(samples, detections, strict=True) if can_be_scored(sample)]
     samples = [sample for sample in samples if can_be_scored(sample)]
     truths, guesses = gather_truths(samples, classes), gather_guesses(samples, detections, classes)

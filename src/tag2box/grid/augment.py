@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
@@ -47,7 +46,9 @@ def tiles(canvas: Size, mosaic: bool, rng: np.random.Generator) -> list[Rectangl
     return [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
 
 
-def place(image: Size, tile: Rectangle, zoom: Sequence[float], rng: np.random.Generator) -> Placement:
+def place(
+    image: Size, tile: Rectangle, zoom: Sequence[float], rng: np.random.Generator, flip: float = 0.5
+) -> Placement:
     """At a zoom of 1 the image has the tile's area. It keeps its aspect ratio."""
     room = np.subtract(tile[2:], tile[:2])
     scale = math.exp(rng.uniform(*np.log(zoom))) * math.sqrt(room.prod() / math.prod(image))
@@ -55,7 +56,7 @@ def place(image: Size, tile: Rectangle, zoom: Sequence[float], rng: np.random.Ge
     shown = np.minimum(size, room)
     start, at = rng.integers(size - shown + 1), tile[:2] + rng.integers(room - shown + 1)
     crop, target = (tuple(np.concatenate([corner, corner + shown]).tolist()) for corner in (start, at))
-    return Placement(bool(rng.random() < 0.5), tuple(size.tolist()), crop, target)
+    return Placement(bool(rng.random() < flip), tuple(size.tolist()), crop, target)
 
 
 def move_labels(labels: LabelledBoxes, placement: Placement, unit: int) -> np.ndarray:
@@ -75,11 +76,24 @@ def paste_features(canvas: Tensor, features: Tensor, placement: Placement) -> No
     canvas[top:bottom, left:right] = (features.flip(1) if placement.flip else features)[y1:y2, x1:x2]
 
 
+def paste_hints(canvas: Tensor, features: Tensor, placement: Placement, stride: int) -> None:
+    """Give each cell of `canvas` the feature at its centre. Both are (rows, columns, D); `placement` is in pixels."""
+    picks = []
+    for axis in (1, 0):
+        centres = (np.arange(canvas.shape[1 - axis]) + 0.5) * stride
+        cells = np.flatnonzero((centres >= placement.target[axis]) & (centres < placement.target[axis + 2]))
+        share = (centres[cells] - placement.target[axis] + placement.crop[axis]) / placement.size[axis]
+        share = 1 - share if placement.flip and axis == 0 else share
+        picks.append((cells, (share * features.shape[1 - axis]).astype(int).clip(max=features.shape[1 - axis] - 1)))
+    (rows, from_rows), (columns, from_columns) = picks
+    canvas[rows[:, None], columns] = features[from_rows[:, None], from_columns]
+
+
 def paste_pixels(canvas: Tensor, image: Image.Image, placement: Placement, rng: np.random.Generator) -> None:
     """`canvas` is (H, W, 3) uint8. `image` already has the placement's size. Its colours are changed at random."""
     left, top, right, bottom = placement.target
     part = (image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if placement.flip else image).crop(placement.crop)
-    canvas[top:bottom, left:right] = torch.from_numpy(np.array(part.convert("RGB", _colour_matrix(rng))))
+    canvas.numpy()[top:bottom, left:right] = part.convert("RGB", _colour_matrix(rng))
 
 
 def _colour_matrix(rng: np.random.Generator) -> tuple[float, ...]:

@@ -70,7 +70,7 @@ def grid_loss(
 ) -> dict[str, Tensor]:
     """Each term is summed over an image's predictors and averaged over the images."""
     batch, at = len(output.boxes), (matches.image, matches.predictor)
-    wanted, weights = truths.boxes[matches.truth], truths.weights[matches.truth]
+    wanted, weights = truths.boxes[matches.truth], matches.weights
     positive = torch.zeros_like(output.confidence, dtype=torch.bool).index_put(at, weights > 0)
 
     limits = torch.where(truths.weights > 0, terms.spare_iou, IGNORED_IOU)[:, None]

@@ -8,6 +8,7 @@ from tag2box.backbones.darknet import darknet_conv
 from tag2box.grid.head import cell_centres
 
 HEADS = 4
+SHARPNESS = 6.0  # of attention: the logit between two cells that are alike
 
 
 class Neck(nn.Module):
@@ -45,13 +46,15 @@ class _Gather(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.norm, self.project = nn.LayerNorm(width), nn.Linear(width, 3 * width)
+        self.norm, self.project = nn.LayerNorm(width), nn.Linear(width, 2 * width)
         self.locality = nn.Parameter(torch.linspace(-0.5, -3, HEADS).view(HEADS, 1, 1))
         self.from_values, self.from_extent = nn.Linear(width, width), nn.Linear(4 * HEADS, width)
 
     def forward(self, cells: Tensor, places: Tensor, distances: Tensor) -> Tensor:
-        query, key, value = self.project(self.norm(cells)).unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4).unbind()
-        logits = (query * query.shape[-1] ** -0.5) @ key.mT.contiguous()
+        key, value = self.project(self.norm(cells)).unflatten(2, (2, HEADS, -1)).permute(2, 0, 3, 1, 4).unbind()
+        # Keys are their own queries, so that like attends to like from the first step.
+        key = key * (SHARPNESS / (key * key).sum(-1, keepdim=True).clamp(min=1e-4)).sqrt().to(key.dtype)
+        logits = key @ key.mT.contiguous()
         weights = (logits.float() - self.locality.exp() * distances).softmax(-1)
         with torch.autocast(cells.device.type, enabled=False):
             moments = weights @ torch.cat([places, places * places], 1)
@@ -82,8 +85,8 @@ class Context(Neck):
         super().__init__()
         self.channels, self.stride = width * 2 // 3, strides[-1]
         self.fine = nn.Linear(channels[-1], self.channels)
-        self.down, self.up = nn.Conv2d(self.channels, width, 2, stride=2), nn.Linear(width, 4 * self.channels)
-        self.gathers = nn.ModuleList(_Gather(width) for _ in range(depth // 2))
+        self.down, self.up = nn.Conv2d(self.channels, width, 2, stride=2), nn.Linear(width, self.channels)
+        self.gathers = nn.ModuleList(_Gather(width) for _ in range((depth + 1) // 2))
         self.mixes = nn.ModuleList(_Mix(width, 5) for _ in range(depth))
         self.detail, self.norm = _Mix(self.channels, 3), nn.LayerNorm(self.channels)
 
@@ -94,12 +97,12 @@ class Context(Neck):
         places = cell_centres(rows, columns, 1, cells.device)
         distances = (places[:, None] - places).square().sum(2).sqrt()
         for index, mix in enumerate(self.mixes):
-            if index % 2:
+            if index % 2 == 0:
                 gathered = self.gathers[index // 2](cells.flatten(1, 2), places, distances)
                 cells = cells + gathered.reshape(batch, rows, columns, width)
             cells = cells + mix(cells)
-        unfolded = self.up(cells).reshape(batch, rows, columns, 2, 2 * self.channels).transpose(2, 3)
-        fine = fine + unfolded.reshape(batch, 2 * rows, 2 * columns, self.channels)[:, : fine.shape[1], : fine.shape[2]]
+        coarse = F.interpolate(self.up(cells).permute(0, 3, 1, 2), scale_factor=2.0, mode="bilinear")
+        fine = fine + coarse.permute(0, 2, 3, 1)[:, : fine.shape[1], : fine.shape[2]]
         return self.norm(fine + self.detail(fine)).permute(0, 3, 1, 2)
 
 

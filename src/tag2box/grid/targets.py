@@ -36,6 +36,7 @@ class Matches:
     image: Tensor  # (M,) int64
     predictor: Tensor  # (M,) int64, along K
     truth: Tensor  # (M,) int64, along T
+    weights: Tensor  # (M,) its truth's weight, and more for a box with too few cells to fill its quota
     overlaps: Tensor  # (T, K) the IoU of every truth with every predicted box of its image
 
 
@@ -68,4 +69,6 @@ def assign(output: GridOutput, truths: Truths, how: Assignment) -> Matches:
     order = best[truth, rank].argsort(descending=True, stable=True)
     order = order[slots[order].argsort(stable=True)]
     winners = order[slots[order].diff(prepend=slots.new_full((1,), -1)) != 0]
-    return Matches(truths.image[truth[winners]], predictor[winners], truth[winners], overlaps)
+    truth = truth[winners]
+    weights = truths.weights[truth] * (how.cells / truth.bincount(minlength=1)[truth]).sqrt()
+    return Matches(truths.image[truth], predictor[winners], truth, weights, overlaps)

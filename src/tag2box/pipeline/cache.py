@@ -10,6 +10,7 @@ import re
 import shutil
 import zlib
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -78,10 +79,25 @@ def shelves(cache: Path) -> list[Path]:
     return sorted(p for p in cache.glob("*") if SHELF_NAME.fullmatch(p.name) and p.is_dir() and not p.is_symlink())
 
 
-def usage(cache: Path) -> dict[str, tuple[int, int]]:
-    """Shelf name -> entries and bytes."""
+@dataclass(frozen=True)
+class Usage:
+    folder: Path
+    shelves: dict[str, dict[str, int]]  # name -> its "entries" and "bytes"
+
+    def to_json(self) -> dict[str, object]:
+        return {"folder": str(self.folder), "shelves": self.shelves}
+
+    def text(self) -> str:
+        lines = [
+            f"  {name}: {use['entries']} images, {use['bytes'] / 1e9:.2f} GB" for name, use in self.shelves.items()
+        ]
+        total = sum(use["bytes"] for use in self.shelves.values())
+        return "\n".join([f"{self.folder} holds {total / 1e9:.2f} GB.", *lines])
+
+
+def usage(cache: Path) -> Usage:
     sizes = {shelf.name: [entry.stat().st_size for entry in shelf.glob("*/*.entry")] for shelf in shelves(cache)}
-    return {name: (len(entries), sum(entries)) for name, entries in sizes.items()}
+    return Usage(cache, {name: {"entries": len(entries), "bytes": sum(entries)} for name, entries in sizes.items()})
 
 
 def clear(cache: Path) -> None:

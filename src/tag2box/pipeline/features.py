@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tag2box.backbones.extractors import load_backbone
-from tag2box.backbones.pretrained import fingerprint
+from tag2box.backbones.extractors import Backbone
 from tag2box.compute import MatrixAttention, fast_dtype
 from tag2box.data.images import load_image
 from tag2box.data.tagged import Photo
@@ -25,22 +24,27 @@ REGION_BYTES = 30_000
 
 
 class FeatureStore:
-    def __init__(self, backbone: str, side: int, cache: Path, device: torch.device) -> None:
-        self.backbone = load_backbone(backbone).eval().requires_grad_(False)
+    def __init__(self, backbone: Backbone, side: int, cache: Path, device: torch.device) -> None:
+        self.backbone = backbone.eval().requires_grad_(False)
         self.stride, self.channels = self.backbone.strides[-1], self.backbone.channels[-1]
         self.sizing = Sizing(side, 2 * self.stride)
-        self.device = device
+        self.device, self.cache = device, cache
         self._fast = deepcopy(self.backbone).to(device, fast_dtype(device))
         arithmetic = f"{device.type} {fast_dtype(device)}"
         self._features = Shelf(
-            cache, "features", version=FEATURES_VERSION, weights=fingerprint(backbone), side=side, arithmetic=arithmetic
+            cache,
+            "features",
+            version=FEATURES_VERSION,
+            weights=backbone.fingerprint(),
+            side=side,
+            arithmetic=arithmetic,
         )
         self._regions = Shelf(cache, "regions", version=REGIONS_VERSION, features=self._features.key)
 
-    def bytes_missing(self, photos: Sequence[Photo]) -> int:
+    def bytes_missing(self, photos: Sequence[Photo], regions: bool) -> int:
         digests = [photo.digest for photo in photos]
         each = 2 * self.channels * (self.sizing.side // self.stride + 1) ** 2
-        return each * self._features.missing(digests) + REGION_BYTES * self._regions.missing(digests)
+        return each * self._features.missing(digests) + regions * REGION_BYTES * self._regions.missing(digests)
 
     def features(self, photo: Photo) -> Tensor:
         """(rows, columns, D) bfloat16, on the CPU."""

@@ -5,12 +5,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim import Optimizer
 
 from tag2box.compute import keep_freed_memory
 from tag2box.errors import Tag2BoxError
@@ -20,6 +22,27 @@ from tag2box.progress import track
 
 CHECKPOINT_SECONDS = 30
 CURVE_POINTS = 100
+
+
+class _Muon(torch.optim.Muon):
+    """PyTorch's Muon takes matrices only, so it gets a convolution's weights as a matrix in the same memory."""
+
+    def __init__(self, groups: list[dict[str, Any]]) -> None:
+        self._views = {weight: weight.detach().view(len(weight), -1) for group in groups for weight in group["params"]}
+        flat = [group | {"params": [self._views[weight] for weight in group["params"]]} for group in groups]
+        super().__init__(flat, momentum=0.9, ns_steps=4, adjust_lr_fn="match_rms_adamw")
+
+    def step(self, closure: Any = None) -> Any:
+        for weight, view in self._views.items():
+            view.grad = None if weight.grad is None else weight.grad.reshape(view.shape)
+        return super().step(closure)
+
+
+OPTIMISERS: dict[str, Callable[..., Optimizer]] = {
+    "adamw": partial(torch.optim.AdamW, betas=(0.9, 0.99), fused=True),
+    "muon": _Muon,
+    "sgd": partial(torch.optim.SGD, momentum=0.9, fused=True),
+}
 
 
 @dataclass(frozen=True)
@@ -55,33 +78,39 @@ class _Objective(nn.Module):
         return self.loss(batch)
 
 
+def _optimisers(model: nn.Module, schedule: Schedule, rate_factor: Callable[[str], float]) -> list[Optimizer]:
+    """Muon takes only the hidden matrices, and leaves the rest to AdamW. Biases and norms never decay."""
+    groups: dict[tuple[str, float, bool], list[Tensor]] = {}
+    weights = dict(model.named_parameters())
+    for name, weight in weights.items():
+        matrix = weight.ndim == 2 or (weight.ndim == 4 and name.replace(".weight", ".bias") not in weights)
+        hidden = matrix and min(weight.flatten(1).shape) > 32
+        kind = "adamw" if schedule.optimiser == "muon" and not hidden else schedule.optimiser
+        if weight.requires_grad:
+            groups.setdefault((kind, rate_factor(name), weight.ndim > 1), []).append(weight)
+    options: dict[str, list[dict[str, Any]]] = {}
+    for (kind, factor, decays), members in groups.items():
+        options.setdefault(kind, []).append(
+            {"params": members, "factor": factor, "weight_decay": schedule.decay * decays}
+        )
+    return [OPTIMISERS[kind](some) for kind, some in options.items()]
+
+
 class _State:
     """All that a resumed run needs in order to take the same next step."""
 
     def __init__(self, model: nn.Module, schedule: Schedule, rate_factor: Callable[[str], float]) -> None:
         self.model, self.step = model, 0
-        groups: dict[tuple[float, bool], list[Tensor]] = {}
-        for name, weight in model.named_parameters():
-            if weight.requires_grad:
-                groups.setdefault((rate_factor(name), weight.ndim > 1), []).append(weight)
-        options: list[dict[str, Any]] = [
-            {"params": weights, "factor": factor, "weight_decay": schedule.decay * decays}
-            for (factor, decays), weights in groups.items()
-        ]
-        self.optimiser = (
-            torch.optim.AdamW(options, betas=(0.9, 0.99), fused=True)
-            if schedule.optimiser == "adamw"
-            else torch.optim.SGD(options, momentum=0.9, fused=True)
-        )
+        self.optimisers = _optimisers(model, schedule, rate_factor)
         floats = {name: value for name, value in model.state_dict().items() if value.is_floating_point()}
         self.live = floats if schedule.average else {}
         self.average = {name: value.clone() for name, value in self.live.items()}
         self.curves: Tensors = {}
 
     def tensors(self) -> Tensors:
-        moments = self.optimiser.state_dict()["state"]
         parts = {"model": self.model.state_dict(), "average": self.average, "curve": self.curves}
-        parts |= {f"moment{index}": values for index, values in moments.items()}
+        for number, optimiser in enumerate(self.optimisers):
+            parts |= {f"optimiser{number}-{index}": values for index, values in optimiser.state_dict()["state"].items()}
         flat = {f"{part}/{name}": value for part, values in parts.items() for name, value in values.items()}
         return flat | {"step/step": torch.tensor(self.step)}
 
@@ -91,8 +120,9 @@ class _State:
             part, name = key.split("/", 1)
             parts.setdefault(part, {})[name] = value
         self.model.load_state_dict(parts["model"])
-        moments = {int(part.removeprefix("moment")): parts[part] for part in parts if part.startswith("moment")}
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        for number, optimiser in enumerate(self.optimisers):
+            moments = {int(part.split("-")[1]): parts[part] for part in parts if part.startswith(f"optimiser{number}-")}
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
         self.average = {name: parts["average"][name].to(device) for name in self.average}
         self.curves = {name: values.to(device) for name, values in parts["curve"].items()}
         self.step = int(parts["step"]["step"])
@@ -135,6 +165,9 @@ def fit(
     team, steps = run.team, len(plan)
     keep_freed_memory()
     state = _State(model.to(team.device).train(), schedule, rate_factor)
+    for layer in model.modules():  # a frozen batch norm keeps its statistics too
+        if any(not weight.requires_grad for weight in layer.parameters(recurse=False)):
+            layer.eval()
     if (saved := run.load(stage)) is not None:
         state.restore(saved, team.device)
     objective: nn.Module = _Objective(model, loss)
@@ -164,7 +197,7 @@ def _descend(
     state: _State, batch: Batch, terms: dict[str, Tensor], share: float, schedule: Schedule, steps: int
 ) -> None:
     total = torch.stack([term for term in terms.values() if term.requires_grad]).sum()
-    state.optimiser.zero_grad()
+    state.model.zero_grad()
     (total * share).backward()
     # Gradients are the same in every process, so all of them stop at the same step.
     norm = nn.utils.clip_grad_norm_(state.model.parameters(), schedule.clip or math.inf, foreach=total.is_cpu or None)
@@ -173,9 +206,10 @@ def _descend(
             f"The loss of the stage '{batch.stage}' stopped being finite at step {batch.step + 1}. The last good state "
             f"is kept in {batch.run.folder}. Start a new run with a lower rate for that stage (see --set)."
         )
-    for group in state.optimiser.param_groups:
-        group["lr"] = group["factor"] * rate_at(schedule, batch.step, steps)
-    state.optimiser.step()
+    for optimiser in state.optimisers:
+        for group in optimiser.param_groups:
+            group["lr"] = group["factor"] * rate_at(schedule, batch.step, steps)
+        optimiser.step()
     state.step += 1
     if state.average:
         pull = 1 / (1 + schedule.average * batch.step)

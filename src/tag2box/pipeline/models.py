@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from tag2box.backbones.extractors import BackboneSpec, PatchBackbone, build_backbone
 from tag2box.boxes import rescale
-from tag2box.compute import MatrixAttention, fast_dtype, map_images, mixed_precision
+from tag2box.compute import MatrixAttention, choose_device, fast_dtype, map_images, mixed_precision
 from tag2box.data.images import ImageLike, UnreadableImage
 from tag2box.data.tagged import Photo
 from tag2box.detections import Detections
@@ -53,6 +53,10 @@ class GridDetector(NetworkDetector):
         self, images: Iterable[ImageLike], *, min_score: float | None = None, size: int | None = None
     ) -> Iterator[Detections | UnreadableImage]:
         return map_images(lambda image: self._attempt(image, min_score, size), images, self.device)
+
+
+def open_detector(path: Path, device: str | None) -> GridDetector:
+    return GridDetector(*read_model(path), choose_device(device))
 
 
 def save_model(path: Path, card: Card, model: nn.Module) -> None:

@@ -22,7 +22,7 @@ from tag2box.pipeline.team import Team
 from tag2box.stored import MODEL_FILE, require_format
 
 RUN_FORMAT = 1
-RECORD_FILE, METRICS_FILE, STAGES = "run.json", "metrics.json", "stages"
+RECORD_FILE, METRICS_FILE, STAGES, EXAMPLES = "run.json", "metrics.json", "stages", "examples"
 
 Tensors = dict[str, Tensor]
 
@@ -78,13 +78,46 @@ class Run:
             self.save(name, tensors)
         return tensors
 
-    def finish(self, metrics: dict[str, Any]) -> None:
+    def finish(self, metrics: dict[str, Any]) -> "Finished":
         """The metrics file marks the run as finished, after which its stages are of no use."""
+        metrics = metrics | {"seconds": self.seconds, "curves": self.curves}
         if self.team.leads:
-            write_json(self.folder / METRICS_FILE, metrics | {"seconds": self.seconds, "curves": self.curves})
+            write_json(self.folder / METRICS_FILE, metrics)
             shutil.rmtree(self.folder / STAGES, ignore_errors=True)
             for leftover in self.folder.rglob(f"{PARTIAL_PREFIX}*"):
                 leftover.unlink()
+        return Finished(self.folder, metrics)
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A finished run, and the content of its metrics file."""
+
+    folder: Path
+    metrics: dict[str, Any]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Finished":
+        return cls(folder, json.loads((folder / METRICS_FILE).read_bytes()))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"run": str(self.folder)} | {key: value for key, value in self.metrics.items() if key != "curves"}
+
+    def text(self) -> str:
+        def percent(value: float | None) -> str:
+            return "n/a" if value is None else f"{100 * value:.1f}"
+
+        tags = self.metrics["held_out_tags"]
+        width = max(map(len, ["class", *tags]))
+        lines = [f"Tags predicted on {self.metrics['images']['held_out']} held-out images. This is not box accuracy."]
+        lines.append(f"  {'class':<{width}}  images  threshold  precision  recall")
+        for name, row in tags.items():
+            figures = f"{row['images']:>6}  {row['threshold']:>9.2f}  {percent(row['precision']):>9}"
+            lines.append(f"  {name:<{width}}  {figures}  {percent(row['recall']):>6}")
+        for title, scores in self.metrics.get("compared", {}).items():
+            lines.append(f"{title}: " + ", ".join(f"{name} {percent(value)}" for name, value in scores.items()))
+        pictures = next(self.folder / name for name in ("predictions", EXAMPLES) if (self.folder / name).exists())
+        return "\n".join([*lines, f"The model is in {self.folder}, and pictures of its detections are in {pictures}."])
 
 
 def is_finished(folder: Path) -> bool:
@@ -103,7 +136,7 @@ def read_record(folder: Path) -> dict[str, Any]:
     return record
 
 
-def require_free(folder: Path, resume: bool) -> None:
+def _require_free(folder: Path, resume: bool) -> None:
     if is_used(folder) and not (resume and (folder / RECORD_FILE).is_file()):
         remedy = ", or add --resume to continue that run" if (folder / RECORD_FILE).is_file() else ""
         raise Tag2BoxError(
@@ -115,7 +148,7 @@ def open_run(folder: Path, asked: dict[str, Any], origin: dict[str, Any], resume
     """Start a run, or continue one. `asked` decides the result, so it must not change; `origin` may."""
 
     def claim() -> None:
-        require_free(folder, resume)
+        _require_free(folder, resume)
         if is_used(folder):
             changed = _differences(read_record(folder), json.loads(json.dumps(asked)))
             if changed:

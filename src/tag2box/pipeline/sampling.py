@@ -7,18 +7,19 @@ import numpy as np
 from tag2box.data.tagged import PRESENT, TaggedPhotos
 from tag2box.pipeline.settings import Schedule
 
-RARE = 0.05  # a class on a smaller share of the tagged images is repeated
+MOST_REPEATS = 8
 MOST_EMPTY = 0.5  # images without objects, per image with some
 SORTED_BATCHES = 8
 MOST_HELD_OUT = 300
 
 
 def image_weights(tags: np.ndarray) -> np.ndarray:
-    """How often each image is seen in an epoch: (N, C) -> (N,). Neither common classes nor empty images drown a rare one."""
+    """How often each image is seen in an epoch: (N, C) -> (N,). Rare classes are repeated, empty images thinned."""
     present = tags == PRESENT
     tagged = present.any(1)
     counts = present.sum(0).clip(min=1)
-    repeats = np.sqrt(min(RARE * 20 / len(counts), 0.25) * counts.sum() / 2 / counts).clip(1, 8)
+    rare = counts.sum() / max(len(counts), 4) / 2  # half of an average class's images, or an eighth of all
+    repeats = np.sqrt(rare / counts).clip(1, MOST_REPEATS)
     weights = (present * repeats).max(1)
     weights[~tagged] = min(1, MOST_EMPTY * weights.sum() / max(1, (~tagged).sum()))
     return weights
@@ -41,14 +42,17 @@ def plan_batches(data: TaggedPhotos, schedule: Schedule, rng: np.random.Generato
     return np.concatenate(batches)
 
 
-def hold_out(data: TaggedPhotos, share: float, rng: np.random.Generator) -> np.ndarray:
-    """A mask (N,) with about `share` of every class and of the empty images. Identical files stay on one side."""
+def hold_out(data: TaggedPhotos, share: float, rng: np.random.Generator, keep: np.ndarray) -> np.ndarray:
+    """A mask (N,) with about `share` of every class and of the empty images, and none of `keep`.
+
+    Identical files stay on one side.
+    """
     share = min(share, MOST_HELD_OUT / len(data))
     groups = np.column_stack([data.tags == PRESENT, (data.tags == 0).all(1)])
     _, first, copies = np.unique([photo.digest for photo in data.photos], return_index=True, return_inverse=True)
     distinct = groups[first]
     held = np.zeros(len(first), bool)
-    order = rng.permutation(len(first))
+    order = rng.permutation(np.setdiff1d(np.arange(len(first)), copies[keep]))
     spare = distinct.sum(0) // 2  # no class gives up more than half of its images
     for group in np.argsort(distinct.sum(0), kind="stable"):
         wanted = math.floor(share * distinct[:, group].sum() + 0.5) - (held & distinct[:, group]).sum()

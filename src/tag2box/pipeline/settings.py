@@ -1,9 +1,10 @@
 """Every setting and its default. A recipe is a named set of departures from these."""
 
 import math
-from typing import Annotated, Literal
+from dataclasses import asdict
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from tag2box.grid.head import Coding
 from tag2box.grid.loss import Terms
@@ -14,6 +15,7 @@ Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Optimiser = Literal["adamw", "muon", "sgd"]
 Side = Annotated[int, Field(ge=32, le=2048)]
 
 
@@ -25,7 +27,7 @@ class Schedule(Section):
     epochs: Positive
     steps: Count | None = None  # replaces `epochs`, when given
     batch: Count = 16  # over all processes
-    optimiser: Literal["adamw", "sgd"] = "adamw"
+    optimiser: Optimiser = "adamw"
     rate: Positive = 2e-3
     decay: NotNegative = 0.05
     drop_at: Share | None = None  # a constant rate that falls tenfold here, in place of a warm-up and a cosine
@@ -44,13 +46,19 @@ class Segmenting(Section):
 
 
 class Weak(Schedule, Section):
-    epochs: Positive = 3
-    refinement: Refinement = Refinement(teacher="masks", min_active=64, per_tag=3, regress=True)
-    regions: Count = 96  # merged regions among an image's proposals in training
+    epochs: Positive = 2
+    batch: Count = 8
+    optimiser: Optimiser = "muon"
+    rate: Positive = 4e-3
+    refinement: Refinement = Refinement(teacher="masks", min_active=96, regress=True)
+    regions: Count = 48  # merged regions among an image's proposals
 
 
 class Grid(Schedule, Section):
     epochs: Positive = 6
+    batch: Count = 8
+    optimiser: Optimiser = "muon"
+    rate: Positive = 4e-3
     clip: NotNegative = 10.0
     average: Share = 0.1
     neck: Literal["context", "pyramid", "passthrough", "plain"] = "context"
@@ -58,31 +66,45 @@ class Grid(Schedule, Section):
     depth: Annotated[int, Field(ge=1, le=32)] = 4
     anchors: Annotated[int, Field(ge=1, le=32)] = 3
     coding: Coding = Coding(reach=0.5)
-    assignment: Assignment = Assignment(responsible="anchor", region=0.3, cells=10)
+    assignment: Assignment = Assignment(responsible="anchor", region=0.17, cells=60)
     terms: Terms = Terms(
         box="iou",
-        box_weight=0.2,
+        box_weight=0.1,
         confidence="focal",
-        object_weight=0.2,
-        other_weight=0.2,
+        object_weight=0.3,
+        other_weight=0.6,
         spare_iou=1.0,
-        class_weight=0.05,
+        class_weight=0.015,
         warm_up_images=0,
     )
-    scales: tuple[Positive, Positive] = (0.8, 1.1)  # of a batch, relative to `side`
-    zoom: tuple[Positive, Positive] = (0.85, 1.2)  # of an image within it; above 1 it is cropped
+    scales: tuple[Positive, Positive] = (1.0, 1.0)  # of a batch, relative to `side`
+    grow_from: Annotated[float, Field(gt=0, le=1)] = 1.0  # scales start at this share of themselves, which is cheaper
+    zoom: tuple[Positive, Positive] = (1.0, 1.0)  # of an image within it; above 1 it is cropped
+    flip: Share = 0.0  # the share of images that are mirrored
     mosaic: Share = 0.0  # the share of canvases that hold four images
     backbone_rate: NotNegative = 1.0  # relative to `rate`, when the backbone is trained
-    dropout: Share = 0.1  # of frozen feature channels
-    nms_iou: Share = 0.5
+    train_early: bool = True  # whether that includes its layers up to stride 8, which are nearly half of the work
+    hint_weight: NotNegative = 0.0  # of imitating the frozen features as well, where those are at hand
+    nms_iou: Share = 0.4
     vote: bool = True
 
 
 class Settings(Section):
     backbone: str = "timm/vit_small_patch14_reg4_dinov2.lvd142m"
     side: Side = 388  # images get the area of a square with this side: 768 patches of 14 px
+    train_backbone: bool = False  # end to end on pixels, in place of frozen and cached features
     hold_out: Annotated[float, Field(ge=0, le=0.5)] = 0.1
-    class_maps: Schedule = Schedule(epochs=3, rate=3e-3, decay=2.5)
+    class_maps: Schedule = Schedule(epochs=3, rate=3e-3, decay=6)
     segmenter: Segmenting | None = Segmenting()
     weak: Weak = Weak()
     grid: Grid = Grid()
+
+    @model_validator(mode="after")
+    def _methods_in_range(self) -> Self:
+        """The methods' own options are plain dataclasses, which anyone can use without pydantic."""
+        for options in (self.weak.refinement, self.grid.coding, self.grid.assignment, self.grid.terms):
+            for name, value in asdict(options).items():
+                least = int(name in ("cells", "per_tag", "min_active"))
+                if not isinstance(value, str) and value < least:
+                    raise ValueError(f"{name} must be at least {least}")
+        return self

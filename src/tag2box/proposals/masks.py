@@ -9,9 +9,3 @@ import numpy as np
 class Masks:
     boxes: np.ndarray  # (M, 4) float32, as fractions of the image's width and height
     cover: np.ndarray  # (M, rows * columns) uint8: how much of each feature cell the mask covers, 255 for all
-
-    def __add__(self, other: "Masks") -> "Masks":
-        return Masks(np.concatenate([self.boxes, other.boxes]), np.concatenate([self.cover, other.cover]))
-
-    def __getitem__(self, index: np.ndarray) -> "Masks":
-        return Masks(self.boxes[index], self.cover[index])

@@ -29,7 +29,8 @@ class Segmenter:
             config = Sam2Config.from_json_file(folder / CONFIG)
             config.prompt_encoder_config.image_size = side
             config.vision_config.backbone_feature_sizes = [[side // stride] * 2 for stride in (4, 8, 16)]
-            model = Sam2Model.from_pretrained(folder, config=config, use_safetensors=True, dtype=self.dtype)
+            with torch.random.fork_rng([]):
+                model = Sam2Model.from_pretrained(folder, config=config, use_safetensors=True, dtype=self.dtype)
         except (OSError, RuntimeError, SafetensorError, ValueError) as error:
             raise Tag2BoxError(f"{folder} does not hold a whole SAM 2 model. Download it again.") from error
         finally:

@@ -8,7 +8,7 @@ NARROW, WIDTH = 32, 256
 
 
 def bin_weights(start: Tensor, stop: Tensor, bins: int, cells: int) -> Tensor:
-    """The share of each of `bins` equal parts of [start, stop] that lies in each cell: (B, P) -> (B, P, bins, cells)."""
+    """The share of each of `bins` equal parts of [start, stop] in each cell: (B, P) -> (B, P, bins, cells)."""
     step = ((stop - start).clamp(min=1e-3) / bins)[..., None, None]
     low = start[..., None, None] + step * torch.arange(bins, device=start.device)[:, None]
     edges = torch.arange(cells + 1, device=start.device)
@@ -33,6 +33,7 @@ class ProposalFeatures(nn.Module):
         dx, dy = MARGIN * (x2 - x1), MARGIN * (y2 - y1)
         down, across = bin_weights(y1 - dy, y2 + dy, BINS, rows), bin_weights(x1 - dx, x2 + dx, BINS, columns)
         narrow = torch.nn.functional.gelu(self.narrow(features))
-        weights = down.to(features)[:, :, :, None, :, None] * across.to(features)[:, :, None, :, None, :]
-        grid = weights.view(batch, -1, rows * columns) @ narrow.flatten(1, 2)
-        return self.mix(self.from_mean(mean) + self.from_grid(grid.view(batch, boxes.shape[1], -1)))
+        # One axis at a time: (B, P * BINS, columns * NARROW), then (B, P, BINS, BINS * NARROW).
+        strips = (down.to(narrow).flatten(1, 2) @ narrow.flatten(2)).view(batch, -1, BINS, columns, NARROW)
+        grid = across.to(narrow) @ strips.transpose(2, 3).flatten(3)
+        return self.mix(self.from_mean(mean) + self.from_grid(grid.flatten(2)))

@@ -1,0 +1,84 @@
+"""Train through the command line, and record the time, the peak memory and the accuracy.
+
+    python benchmarks/accuracy.py train VOC2007 --out RUN --cache DIR --split trainval --labels tags [train's options]
+    python benchmarks/accuracy.py score VOC2007 RUN.. --cache DIR --split test [--metric corloc] [--size PX] [--every N]
+
+An empty --cache gives a cold run. `score` gives the figures of `tag2box eval`, but takes a frozen backbone's features
+from the cache, so that several models cost one pass over the images. It also scores the boxes that `predict` draws.
+"""
+
+import argparse
+import json
+import resource
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+
+def train(arguments):
+    start = time.monotonic()
+    done = subprocess.run([sys.executable, "-m", "tag2box", "train", *arguments, "--json"], stdout=subprocess.PIPE)
+    done.check_returncode()
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    minutes = round((time.monotonic() - start) / 60, 1)
+    print(json.dumps({"minutes": minutes, "peak GB": round(peak / 1e9, 1), **json.loads(done.stdout)["seconds"]}))
+
+
+def score(arguments):
+    import tag2box
+    from tag2box.compute import choose_device, map_images
+    from tag2box.data.tagged import Photo
+    from tag2box.evaluation import scores
+    from tag2box.pipeline.features import FeatureStore
+    from tag2box.pipeline.models import read_model
+    from tag2box.pipeline.run import read_record
+    from tag2box.pipeline.training import detect
+
+    parser = argparse.ArgumentParser()
+    parser.add_argument("data")
+    parser.add_argument("models", nargs="+", type=Path)
+    parser.add_argument("--cache", type=Path, required=True)
+    parser.add_argument("--split", required=True)
+    parser.add_argument("--metric", default="voc07")
+    parser.add_argument("--size", type=int)
+    parser.add_argument("--every", type=int, default=1, help="score only every Nth image")
+    options = parser.parse_args(arguments)
+    samples, device = tag2box.api.read(options.data, split=options.split).samples[:: options.every], choose_device(None)
+    for model in options.models:
+        detector = tag2box.load(model)
+        settings = read_record(model)["settings"] if model.is_dir() else {"train_backbone": True}
+        if settings["train_backbone"] or options.size:
+            found = list(detector.predict_many([s.path for s in samples], min_score=0, size=options.size))
+        else:
+            store = FeatureStore(
+                read_model(model / "model.safetensors")[1].backbone, settings["side"], options.cache, device
+            )
+            found = list(map_images(partial(detect, detector, store), map(Photo.of, samples), device))
+        result = scores.score(samples, found, detector.classes, options.metric)
+        per_class = {name: value and round(100 * value, 1) for name, value in result.per_class.items()}
+        line = {"model": model.name, "images": len(samples), options.metric: round(100 * result.mean, 1)}
+        print(json.dumps(line | drawn(samples, found, detector) | {"per_class": per_class}), flush=True)
+
+
+def drawn(samples, found, detector):
+    """Precision and recall at IoU 0.5 of the boxes that pass the model's own thresholds."""
+    from tag2box.boxes import pairwise_iou
+
+    hits = alarms = wanted = 0
+    for sample, detections in zip(samples, found, strict=True):
+        truth, taken = sample.objects, set()
+        wanted += int((~truth.difficult).sum())
+        for label, _, box in detections[detections.confidence >= detector.thresholds[detections.class_id]]:
+            overlap = pairwise_iou(truth.xyxy, truth.xyxy.dtype.type([box]))[:, 0] * [n == label for n in truth.labels]
+            best = overlap.argmax() if overlap.max(initial=0) >= 0.5 else None
+            if best is None or not truth.difficult[best]:
+                hit = best is not None and best not in taken
+                hits, alarms = hits + hit, alarms + (not hit)
+                taken.add(best)
+    return {"drawn precision": round(100 * hits / max(1, hits + alarms)), "drawn recall": round(100 * hits / wanted)}
+
+
+if __name__ == "__main__":
+    {"train": train, "score": score}[sys.argv[1]](sys.argv[2:])

@@ -1,0 +1,3 @@
+from tag2box.cli import main
+
+main()

@@ -1,0 +1,56 @@
+"""A score threshold for each class, from tags alone: an image has a tag if its best box of that class passes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tag2box.data.tagged import ABSENT, PRESENT
+from tag2box.detections import Detections
+
+CANDIDATES = np.linspace(0.05, 0.6, 56)
+USUAL = 0.3  # where tags cannot tell thresholds apart, the one nearest to this wins
+PULL = 0.15  # the F1 that a threshold must gain to lie a whole unit further from it
+TRUSTED_IMAGES = 15  # with this many held-out images, a class's own F1 counts as much as that of all classes
+
+
+def best_scores(detections: Sequence[Detections], classes: int) -> np.ndarray:
+    """(N, C)."""
+    best = np.zeros((len(detections), classes))
+    for row, found in zip(best, detections, strict=True):
+        np.maximum.at(row, found.class_id, found.confidence)
+    return best
+
+
+def _counts(best: np.ndarray, tags: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Hits, false alarms and images with the tag, for `thresholds` (..., C): each (..., C)."""
+    passed = best >= thresholds[..., None, :]
+    return (passed & (tags == PRESENT)).sum(-2), (passed & (tags == ABSENT)).sum(-2), (tags == PRESENT).sum(0)
+
+
+def fit_thresholds(best: np.ndarray, tags: np.ndarray) -> np.ndarray:
+    """(N, C), (N, C) -> (C,). A class with few held-out images leans on the others."""
+    hits, alarms, wanted = _counts(best, tags, CANDIDATES[:, None])
+    own = 2 * hits / (hits + alarms + wanted).clip(min=1)
+    pooled = 2 * hits.sum(1) / (hits + alarms + wanted).sum(1).clip(min=1)
+    trust = wanted / (wanted + TRUSTED_IMAGES)
+    merit = trust * own + (1 - trust) * pooled[:, None] - PULL * np.abs(CANDIDATES - USUAL)[:, None]
+    return CANDIDATES[merit.argmax(0)].round(2)
+
+
+def tag_scores(best: np.ndarray, tags: np.ndarray, thresholds: np.ndarray) -> list[dict[str, float | None]]:
+    """For each class, how well its tag is predicted. This says nothing of where the boxes lie."""
+    return [
+        {
+            "threshold": float(threshold),
+            "images": int(wanted),
+            "precision": float(hits / (hits + alarms)) if hits + alarms else None,
+            "recall": float(hits / wanted) if wanted else None,
+        }
+        for threshold, hits, alarms, wanted in zip(thresholds, *_counts(best, tags, thresholds), strict=True)
+    ]
+
+
+def tag_f1(best: np.ndarray, tags: np.ndarray, thresholds: np.ndarray) -> float:
+    """Over all classes together."""
+    hits, alarms, wanted = (count.sum() for count in _counts(best, tags, thresholds))
+    return float(2 * hits / max(1, hits + alarms + wanted))

@@ -1,0 +1,122 @@
+"""The first guesses at each tag's objects: class maps, and the masks that they prompt and choose."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tag2box.boxes import LabelledBoxes, pairwise_iou
+from tag2box.compute import fast_dtype
+from tag2box.data.tagged import ABSENT, PRESENT, TaggedPhotos
+from tag2box.pipeline.features import FeatureStore
+from tag2box.pipeline.loop import Batch, fit
+from tag2box.pipeline.run import Run, Tensors
+from tag2box.pipeline.sampling import plan_batches
+from tag2box.pipeline.settings import Schedule, Settings
+from tag2box.progress import track
+from tag2box.weak import choosing
+from tag2box.weak.class_maps import ClassMaps, border_loss, image_logits, tag_loss
+
+if TYPE_CHECKING:
+    from tag2box.proposals.segmenter import Segmenter
+
+MAPS_STAGE, MASKS_STAGE = "class maps", "masks"
+SAMPLED_CELLS, SAMPLED_BORDER = 256, 48
+IMAGES_PER_SAVE = 128
+# The cost of a mask's area, by how it was found. The looser the method, the more it takes in that is not the object.
+POINT_COST, REGION_COST = 0.2, 0.35
+LIKELY_REGIONS = 40  # for each tag, when there is no segmenter
+SAME_PROPOSAL = 0.9
+
+
+@dataclass(frozen=True, eq=False)
+class Seeds:
+    """What the class maps made of one image."""
+
+    proposals: np.ndarray  # (P, 4) as fractions
+    chosen: LabelledBoxes
+
+
+def train_class_maps(run: Run, store: FeatureStore, data: TaggedPhotos, schedule: Schedule) -> ClassMaps:
+    device, model = run.team.device, ClassMaps(store.channels, len(data.classes))
+
+    def sample(batch: Batch, place: int) -> Tensor:
+        features, rng = store.features(data.photos[batch.whole[place]]), batch.rng(place)
+        index = np.arange(features.shape[0] * features.shape[1]).reshape(features.shape[:2])
+        border = np.concatenate([index[0], index[-1], index[:, 0], index[:, -1]])
+        cells = np.resize(rng.permutation(index.size), SAMPLED_CELLS)
+        return features.flatten(0, 1)[np.concatenate([cells, np.resize(rng.permutation(border), SAMPLED_BORDER)])]
+
+    def loss(batch: Batch) -> dict[str, Tensor]:
+        cells = torch.stack([sample(batch, place) for place in batch.places]).to(device, fast_dtype(device))
+        logits = model(cells, cells[:, :SAMPLED_CELLS].mean(1, keepdim=True))
+        pooled = image_logits(
+            logits[:, :SAMPLED_CELLS], min(1, SAMPLED_CELLS * (store.stride / store.sizing.side) ** 2)
+        )
+        tags = torch.from_numpy(data.tags[batch.images]).to(device)
+        return {"tags": tag_loss(pooled, tags), "border": border_loss(logits[:, SAMPLED_CELLS:])}
+
+    fit(run, MAPS_STAGE, model, plan_batches(data, schedule, run.rng(MAPS_STAGE)), loss, schedule)
+    return model.cpu()
+
+
+def _seed_image(
+    store: FeatureStore, maps: ClassMaps, segmenter: "Segmenter | None", settings: Settings, image: TaggedPhotos
+) -> Seeds:
+    photo, tags = image.photos[0], image.tags[0]
+    regions = store.regions(photo)
+    probabilities = maps.probabilities(store.features(photo), torch.from_numpy(tags != ABSENT)).numpy()
+    embedding = segmenter.embed(photo.path) if segmenter and (tags == PRESENT).any() else []
+    proposals, rows = [regions.boxes[: settings.weak.regions]], [np.empty((0, 6))]
+    for index in np.flatnonzero(tags == PRESENT):
+        class_map = (probabilities[..., index] + 1e-30) / (probabilities[..., index].max() + 1e-30)
+        if segmenter and settings.segmenter:
+            # Masks from points keep neighbours apart, so they teach. Masks from boxes keep thin and compound
+            # objects whole but merge neighbours, so they only propose.
+            points = choosing.spread_points(class_map, settings.segmenter.points)
+            masks, cost = segmenter.prompt(embedding, points, class_map.shape), POINT_COST
+            proposals += [
+                segmenter.prompt(embedding, choosing.blob_boxes(class_map), class_map.shape).boxes,
+                masks.boxes,
+            ]
+        else:
+            masks, cost = regions.masks(), REGION_COST
+            proposals.append(choosing.likeliest(class_map, masks, LIKELY_REGIONS))
+        boxes, weights = choosing.choose_masks(class_map, masks, cost)
+        rows.append(np.column_stack([boxes, np.full(len(boxes), index), weights]))
+    chosen = LabelledBoxes.from_rows(np.concatenate(rows))
+    boxes = np.concatenate([chosen.boxes, *reversed(proposals)]).astype(np.float32)
+    return Seeds(boxes[~np.tril(pairwise_iou(boxes, boxes) > SAME_PROPOSAL, -1).any(1)], chosen)
+
+
+def find_seeds(run: Run, store: FeatureStore, data: TaggedPhotos, settings: Settings) -> list[Seeds]:
+    maps = train_class_maps(run, store, data, settings.class_maps)
+
+    @cache
+    def segmenter() -> "Segmenter | None":
+        if not settings.segmenter:
+            return None
+        from tag2box.proposals.segmenter import Segmenter  # transformers takes seconds to import
+
+        return Segmenter(settings.segmenter.model, settings.segmenter.side, run.team.device)
+
+    def compute(images: Sequence[TaggedPhotos]) -> Tensors:
+        found = run.team.map(partial(_seed_image, store, maps, segmenter(), settings), images)
+        arrays = {f"{i}/proposals": seeds.proposals for i, seeds in enumerate(found)}
+        arrays |= {f"{i}/chosen": seeds.chosen.rows() for i, seeds in enumerate(found)}
+        return {key: torch.from_numpy(array) for key, array in arrays.items()}
+
+    seeds, saved = [], {}
+    size = min(IMAGES_PER_SAVE, max(16, len(data) // 10))  # whatever the team, so that any team can resume
+    with run.timed(MASKS_STAGE):
+        for index in track(range(len(data)), MASKS_STAGE.capitalize(), len(data)):
+            if index % size == 0:
+                images = [data[np.array([i])] for i in range(index, min(index + size, len(data)))]
+                saved = run.once(f"{MASKS_STAGE} {index}", partial(compute, images))
+            proposals, chosen = (saved[f"{index % size}/{part}"].numpy() for part in ("proposals", "chosen"))
+            seeds.append(Seeds(proposals, LabelledBoxes.from_rows(chosen)))
+    return seeds

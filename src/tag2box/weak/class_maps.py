@@ -1,0 +1,55 @@
+"""Where each class is, learned from tags by one linear layer over frozen features.
+
+Axes: B images, N cells, D channels, C classes. Column C of the logits is the background.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+CENTRING = 0.4  # the share of an image's mean logit that is taken off, since every cell knows of the whole scene
+SIZE_FLOOR = 0.01
+BORDER_WEIGHT = 1.0
+
+
+class ClassMaps(nn.Module):
+    def __init__(self, channels: int, classes: int) -> None:
+        super().__init__()
+        self.weight, self.bias = (
+            nn.Parameter(torch.zeros(channels, classes + 1)),
+            nn.Parameter(torch.zeros(classes + 1)),
+        )
+
+    def forward(self, cells: Tensor, scene: Tensor) -> Tensor:
+        """Features (B, N, D) and each image's mean feature (B, 1, D) -> logits (B, N, C + 1)."""
+        weight = self.weight.to(cells.dtype)
+        return (cells @ weight).float() - CENTRING * (scene @ weight).float() + self.bias
+
+    def probabilities(self, features: Tensor, possible: Tensor) -> Tensor:
+        """One image's (rows, columns, D) -> (rows, columns, C), where only the `possible` (C,) classes compete."""
+        cells = features.flatten(0, 1)[None].float()
+        logits = self(cells, cells.mean(1, keepdim=True)).masked_fill(F.pad(~possible, (0, 1)), -torch.inf)
+        return logits.softmax(2)[0, :, :-1].unflatten(0, features.shape[:2])
+
+
+def image_logits(logits: Tensor, sampled_share: float) -> Tensor:
+    """Normalised global weighted pooling with a focal size penalty (Araslanov and Roth, 2020): -> (B, C).
+
+    The logits are those of `sampled_share` of the image's cells.
+    """
+    by_class = logits.mT.contiguous()
+    shares = by_class.softmax(1)[:, :-1]
+    pooled = (shares * by_class[:, :-1]).sum(2) / (sampled_share + shares.sum(2))
+    size = shares.mean(2)
+    return pooled + (1 - size) ** 3 * (SIZE_FLOOR + size).log()
+
+
+def tag_loss(logits: Tensor, tags: Tensor) -> Tensor:
+    """(B, C), (B, C) -> scalar. Unknown tags (-1) cost nothing."""
+    return (F.binary_cross_entropy_with_logits(logits, (tags == 1).float(), reduction="none") * (tags >= 0)).mean()
+
+
+def border_loss(logits: Tensor) -> Tensor:
+    """For the logits of cells on the image's border. Sky and water line most of it, and objects seldom do."""
+    foreground = 1 - logits.softmax(2)[..., -1]
+    return BORDER_WEIGHT * foreground.mean(1).square().mean() / max(logits.shape[2] - 1, 4)

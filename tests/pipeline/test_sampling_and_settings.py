@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+
+from tag2box import Tag2BoxError
+from tag2box.data.tagged import Photo, TaggedPhotos
+from tag2box.evaluation.thresholds import USUAL, fit_thresholds
+from tag2box.pipeline.recipes import RECIPES, resolve
+from tag2box.pipeline.sampling import hold_out, plan_batches
+from tag2box.pipeline.settings import Schedule
+
+
+def tagged(counts, digest=str):
+    """`counts` images of each class, and then of none."""
+    tags = np.repeat(np.eye(len(counts), len(counts) - 1, dtype=np.int8), counts, axis=0)
+    photos = tuple(Photo(str(i), None, (4, 3) if i % 2 else (3, 4), digest(i)) for i in range(len(tags)))
+    return TaggedPhotos(tuple("abcd"[: tags.shape[1]]), photos, tags)
+
+
+def test_a_rare_class_is_not_drowned():
+    data = tagged([1000, 10, 9000])
+    seen = data.tags[plan_batches(data, Schedule(epochs=4), np.random.default_rng(0)).ravel()]
+    assert seen[:, 1].sum() > 3 * seen[:, 0].sum() / 100
+    assert (seen.sum(1) == 0).mean() == pytest.approx(1 / 3, abs=0.03)
+
+
+def test_a_small_set_gets_more_passes_in_whole_batches():
+    schedule = Schedule(epochs=6, batch=8)
+    assert schedule.count_steps(10_000) == 7500
+    assert schedule.count_steps(100) * 8 / 100 > 40
+    assert plan_batches(tagged([1, 1]), Schedule(epochs=1, steps=5), np.random.default_rng(0)).shape == (5, 16)
+
+
+def test_the_hold_out_has_every_class_and_keeps_copies_together():
+    data = tagged([200, 20, 2, 60], digest=lambda i: str(i // 2))
+    keep = np.arange(len(data)) < 100
+    held = hold_out(data, 0.1, np.random.default_rng(0), keep)
+    assert data.tags[held].sum(0).tolist() == [20, 2, 0]
+    assert np.array_equal(held[::2], held[1::2])
+    assert not held[keep].any()
+
+
+def test_thresholds_part_present_from_absent_and_fall_back_without_evidence():
+    tags = np.zeros((200, 3), np.int8)
+    tags[:100, :2] = 1
+    best = np.where(tags == 1, [0.2, 0.9, 0], [0.06, 0.45, 0])
+    low, high, _ = fit_thresholds(best, tags)
+    assert 0.06 < low <= 0.2
+    assert 0.45 < high <= 0.9
+    assert fit_thresholds(np.zeros((0, 2)), np.zeros((0, 2))).tolist() == [USUAL, USUAL]
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_change_reaches_every_recipe(recipe):
+    assert resolve(recipe, ["grid.epochs=3", "grid.coding.classes=sigmoid"]).grid.coding.classes == "sigmoid"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("grid.epoch=3", "grid.epoch: there is no such setting.*epochs"),
+        ("grid.terms.boxes=3", "no such setting.*box_weight"),
+        ("grid.epochs=many", "grid.epochs=many.*number"),
+        ("grid.epochs=-1", "greater than 0"),
+        ("grid.assignment.cells=0", "cells"),
+        ("weak.refinement.branches=-1", "branches"),
+        ("epochs", "KEY=VALUE"),
+    ],
+)
+def test_a_wrong_setting_is_named(change, message):
+    with pytest.raises(Tag2BoxError, match=message):
+        resolve("default", [change])
+
+
+def test_an_unknown_recipe_lists_the_known():
+    with pytest.raises(Tag2BoxError, match="default, quick"):
+        resolve("fast")
