@@ -34,7 +34,6 @@ def score(arguments):
     from tag2box.pipeline.features import FeatureStore
     from tag2box.pipeline.models import read_model
     from tag2box.pipeline.run import read_record
-    from tag2box.pipeline.training import detect
 
     parser = argparse.ArgumentParser()
     parser.add_argument("data")
@@ -55,7 +54,7 @@ def score(arguments):
             store = FeatureStore(
                 read_model(model / "model.safetensors")[1].backbone, settings["side"], options.cache, device
             )
-            found = list(map_images(partial(detect, detector, store), map(Photo.of, samples), device))
+            found = list(map_images(partial(detector.predict_photo, store=store), map(Photo.of, samples), device))
         result = scores.score(samples, found, detector.classes, options.metric)
         per_class = {name: value and round(100 * value, 1) for name, value in result.per_class.items()}
         line = {"model": model.name, "images": len(samples), options.metric: round(100 * result.mean, 1)}

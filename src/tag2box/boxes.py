@@ -41,6 +41,13 @@ def pairwise_inside(a: Array, b: Array) -> Array:
     return intersection(a[..., :, None, :], b[..., None, :, :]) / area(a)[..., None].clip(min=EPSILON)
 
 
+def mirror(boxes: Array) -> Array:
+    """Left to right, for boxes (..., 4) as fractions of the image."""
+    mirrored = boxes[..., [2, 1, 0, 3]]
+    mirrored[..., ::2] = 1 - mirrored[..., ::2]
+    return mirrored
+
+
 def rescale(boxes: np.ndarray, old: tuple[float, float], new: tuple[float, float]) -> np.ndarray:
     """Move (N, 4) boxes from an image of size `old` to the same image at size `new`, both (width, height)."""
     return boxes * np.tile(np.divide(new, old), 2).astype(np.float32)

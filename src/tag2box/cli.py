@@ -83,7 +83,7 @@ def check(
 @app.command()
 def train(
     data: Data, out: Out,
-    recipe: Annotated[str | None, Option(help="default, quick, yolov2, yolov1 or student.")] = None,
+    recipe: Annotated[str | None, Option(help="default, quick, yolov2, yolov1, opg-paper, opg-frozen.")] = None,
     labels: Annotated[str | None, Option(help="Learn from tags, from boxes, or from all that the data has.")] = None,
     split: Split = None, classes: Classes = None, background: Background = None, boxes: Boxes = None,
     images: Images = None, image_column: ImageColumn = None, tag_column: TagColumn = None,

@@ -9,7 +9,7 @@ from tag2box.boxes import rescale
 from tag2box.data.images import ImageLike, Size, UnreadableImage, load_image
 from tag2box.detections import Detections
 from tag2box.stored import Card
-from tag2box.suppression import suppress
+from tag2box.suppression import MOST_DETECTIONS, suppress
 
 
 class Detector(ABC):
@@ -36,6 +36,8 @@ class Detector(ABC):
 class NetworkDetector(Detector):
     """A network that turns pixels into many scored boxes, and the steps before and after it."""
 
+    most_detections = MOST_DETECTIONS
+
     def __init__(self, card: Card) -> None:
         self.card, self.classes, self.thresholds = card, card.classes, np.array(card.thresholds, np.float32)
 
@@ -54,6 +56,5 @@ class NetworkDetector(Detector):
         """From all the network's boxes, in pixels of an image of `size`, to those that are reported."""
         floors = self.thresholds if min_score is None else np.full_like(self.thresholds, min_score)
         boxes = boxes.clip(0, np.array(size * 2, np.float32))
-        return Detections(
-            *suppress(boxes, scores, floors, self.card.nms_iou, self.card.vote), self.classes, *size, source
-        )
+        kept = suppress(boxes, scores, floors, self.card.nms_iou, self.card.vote, self.most_detections)
+        return Detections(*kept, self.classes, *size, source)

@@ -11,7 +11,7 @@ VOTE_SCORE = 0.1  # a box votes if it has this share of the winner's score
 
 
 def suppress(
-    boxes: np.ndarray, scores: np.ndarray, floors: np.ndarray, nms_iou: float, vote: bool
+    boxes: np.ndarray, scores: np.ndarray, floors: np.ndarray, nms_iou: float, vote: bool, most: int = MOST_DETECTIONS
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Greedy, class by class: boxes (K, 4), scores (K, C), lowest scores (C,) -> boxes, scores and classes.
 
@@ -23,13 +23,16 @@ def suppress(
     order = np.argsort(-scores[index, classes], kind="stable")[:MOST_CANDIDATES]
     index, classes = index[order], classes[order]
     boxes, ranked = boxes[index], scores[index, classes]
-    alive, kept = np.ones(len(ranked), bool), []
+    alive = np.ones(len(ranked), bool)
+    kept: list[int] = []
     for best in np.flatnonzero(ranked >= floors[classes]):
-        if alive[best] and len(kept) < MOST_DETECTIONS:
+        if len(kept) == most:
+            break
+        if alive[best]:
             rivals = np.flatnonzero(alive & (classes == classes[best]))
             overlap = iou(boxes[rivals], boxes[best])
             alive[rivals[overlap > nms_iou]] = False
-            kept.append(best)
+            kept.append(int(best))
             if vote:
                 voters = rivals[(overlap > max(VOTE_IOU, nms_iou)) & (ranked[rivals] >= VOTE_SCORE * ranked[best])]
                 if len(voters) > 1:

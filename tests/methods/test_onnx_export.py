@@ -22,7 +22,7 @@ from tag2box.deploy.runtime import OnnxDetector, open_session
 from tag2box.errors import Tag2BoxError
 from tag2box.grid.head import Coding
 from tag2box.grid.model import GridModel, GridShape
-from tag2box.pipeline.models import GridDetector, read_model, save_model
+from tag2box.pipeline.models import make_detector, read_model, save_model
 from tag2box.sizing import Sizing
 from tag2box.stored import Card
 
@@ -108,7 +108,7 @@ def test_the_file_describes_itself_and_predicts_as_pytorch_does(exported):
     assert detector.card == card
     found, wanted = (
         detector.predict(image),
-        GridDetector(card, model.requires_grad_(False), torch.device("cpu")).predict(image),
+        make_detector(card, model.requires_grad_(False), torch.device("cpu")).predict(image),
     )
     assert [one.label for one in found] == [one.label for one in wanted] != []
     np.testing.assert_allclose([one.box for one in found], [one.box for one in wanted], atol=0.1)

@@ -83,7 +83,7 @@ def test_round_trip(sample, dataset, out, format, seed):
     rng = np.random.default_rng(seed)
     classes = ("no", "010", "traffic light", 'a<b>&"c": #', "猫")
     names = [
-        "z/a.jpg",
+        "a.jpg",
         "x/a.jpg",
         "y/a.jpg",
         "y/A.png",
@@ -110,7 +110,7 @@ def test_round_trip(sample, dataset, out, format, seed):
 
 @pytest.mark.parametrize("format", ["coco", "cvat", "label-studio"])
 def test_corrected_boxes_find_their_original_images(sample, dataset, tmp_path, out, format):
-    names = ["z/a.jpg", "x/a.jpg", "y/a.jpg", "y/b.bmp"]
+    names = ["a.jpg", "x/a.jpg", "y/a.jpg", "y/b.bmp"]
     samples = [sample(name, ("cat", (index, 0, 50, 50))) for index, name in enumerate(names)]
     (tmp_path / "data/tags.csv").write_text("image,tags\n" + "".join(f"{name},cat\n" for name in names))
     write_labels(dataset(*samples), format, out)

@@ -11,14 +11,14 @@ import tag2box
 NOTING = """
 import hashlib, os, pathlib, sys
 from tag2box import cli
-from tag2box.pipeline import training
+from tag2box.pipeline import grid_stage
 
-def train_grid(run, model, views, real=training.train_grid):
+def train_grid(run, model, views, real=grid_stage.train_grid):
     real(run, model, views)
     weights = b"".join(weight.detach().numpy().tobytes() for weight in model.parameters())
     pathlib.Path(f"rank-{os.environ['RANK']}").write_text(hashlib.sha256(weights).hexdigest())
 
-training.train_grid = train_grid
+grid_stage.train_grid = train_grid
 cli.main()
 """
 

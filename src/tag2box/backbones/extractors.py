@@ -149,17 +149,23 @@ def _read_spec(name: str) -> BackboneSpec:
         raise Tag2BoxError(f"{path} does not describe a timm model. Name one such as timm/resnet18.a1_in1k.") from error
 
 
+def read_weights(name: str) -> dict[str, Tensor]:
+    path = pretrained_file(name, WEIGHTS)
+    try:
+        return load_file(path)
+    except SafetensorError as error:
+        raise Tag2BoxError(f"{path} is damaged. Delete it, and download it again.") from error
+
+
 def load_backbone(name: str, seed: int = 0) -> Backbone:
     """With pretrained weights, but for Darknet-19, which has none."""
     if name == DARKNET:
         return build_backbone(BackboneSpec(DARKNET), seed)
-    backbone = build_backbone(_read_spec(name))
-    path = pretrained_file(name, WEIGHTS)
+    backbone, weights = build_backbone(_read_spec(name)), read_weights(name)
+    # timm's feature wrappers flatten `stages.0` to `stages_0`.
+    weights = {key.replace(".", "_", 1): value for key, value in weights.items()} | weights
     try:
-        weights = load_file(path)
-        # timm's feature wrappers flatten `stages.0` to `stages_0`.
-        weights = {key.replace(".", "_", 1): value for key, value in weights.items()} | weights
         backbone.network.load_state_dict({key: weights[key] for key in backbone.network.state_dict()})
-    except (KeyError, RuntimeError, SafetensorError) as error:
-        raise Tag2BoxError(f"{path} is damaged or belongs to another architecture. Download it again.") from error
+    except (KeyError, RuntimeError) as error:
+        raise Tag2BoxError(f"The {WEIGHTS} of {name} does not fit its {CONFIG}. Download both again.") from error
     return backbone

@@ -113,7 +113,11 @@ class Tree:
                 return _only(_best(exact, [_likeness(name, image) for image in exact]), name, where)
         found = [image for image in found if is_under(image, near) or name.startswith("..")]
         if len(found) > 1:
-            found = _best(found, [(*_likeness(name, i), bool(split) and self.split_of(i) == split) for i in found])
+            in_split = [bool(split) and self.split_of(i) == split for i in found]
+            beside = [_plain(folder_of(i)) == _plain(folder_of(name)) for i in found]
+            found = _best(
+                found, [(*_likeness(name, i), *ties) for i, *ties in zip(found, in_split, beside, strict=True)]
+            )
         return _only(found, name, where)
 
 

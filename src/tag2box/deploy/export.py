@@ -56,6 +56,10 @@ def export(model_file: Path, out: Path, *, calibration: Sequence[Path] | None = 
         raise Tag2BoxError(f"{model_file} is not a trained model. Give a run folder or its model file.")
     _require_free(out)
     card, model = read_model(model_file)
+    if not isinstance(model, GridModel):
+        raise Tag2BoxError(
+            f"{model_file} scores proposals, and only a grid exports. Run `tag2box distill` on it first."
+        )
     photos = None if calibration is None else _load_calibration(calibration, card.sizing)
     say(f"Exporting {model_file}")
     proto, int8 = _trace(model, model_file), None

@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from tag2box.boxes import EPSILON, LabelledBoxes, area
+from tag2box.boxes import EPSILON, LabelledBoxes, area, mirror
 from tag2box.data.images import Size
 
 LEAST_VISIBLE = 0.35  # a box that is cropped to less is not taught
@@ -32,8 +32,7 @@ class Placement:
 
     def move(self, boxes: np.ndarray) -> np.ndarray:
         """From fractions of the image to the canvas, unclipped: (N, 4) -> (N, 4)."""
-        if self.flip:
-            boxes = boxes[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [1, 0, 1, 0]
+        boxes = mirror(boxes) if self.flip else boxes
         return boxes * (self.size * 2) + np.tile(np.subtract(self.target[:2], self.crop[:2]), 2)
 
 

@@ -17,9 +17,12 @@ from tag2box.evaluation.scores import score
 from tag2box.evaluation.thresholds import best_scores, tag_f1
 from tag2box.files import file_digest
 from tag2box.pipeline.features import FeatureStore
-from tag2box.pipeline.models import GridDetector, read_model
+from tag2box.pipeline.finishing import conclude
+from tag2box.pipeline.grid_stage import train_grid_detector
+from tag2box.pipeline.models import make_detector, read_model
 from tag2box.pipeline.run import Finished
-from tag2box.pipeline.training import Job, already_finished, conclude, detect, prepare, started
+from tag2box.pipeline.torch_detector import TorchDetector
+from tag2box.pipeline.training import Job, already_finished, prepare, started
 from tag2box.progress import say
 from tag2box.weak.pseudo import overrule, taught_boxes
 
@@ -29,21 +32,23 @@ def distill_run(teacher_file: Path, dataset: Dataset, job: Job) -> Finished:
     if finished := already_finished(job):
         return finished
     card, network = read_model(teacher_file)
-    if not job.settings.train_backbone:
-        raise Tag2BoxError("--set train_backbone=false: a student always learns from pixels. Leave that out.")
+    if not job.settings.train_backbone or job.settings.detector != "grid":
+        raise Tag2BoxError("A student is a grid detector on pixels. Leave train_backbone and detector out of --set.")
     allowed = restrict(dataset, "tags" if job.labels == "tags" else "all")
     say(summarise(allowed).text())
     # Photos whose labels never name a class say nothing about it.
     unnamed = frozenset(card.classes) - set(dataset.classes)
     data = TrainingSet.of([replace(s, unknown=s.unknown | unnamed) for s in allowed.samples], card.classes)
-    cached = isinstance(network.backbone, PatchBackbone) and card.sizing.multiple == 2 * network.backbone.strides[-1]
-    frozen = (network.backbone, card.sizing.side) if cached else None
+    backbone = network.backbone
+    frozen = (backbone, card.sizing.side) if isinstance(backbone, PatchBackbone) else None
+    if frozen and card.sizing.multiple != 2 * frozen[0].strides[-1]:  # it was trained on pixels, at other sizes
+        frozen = None
     with started(job, dataset, data, frozen, teacher=file_digest(teacher_file)) as (run, store):
-        teacher = GridDetector(card, network, run.team.device)
-        data, held, skipped = prepare(run, data, store, job.settings)
+        teacher = make_detector(card, network, run.team.device)
+        data, held = prepare(run, data, store, job.settings)
 
         def teach(index: int) -> LabelledBoxes:
-            found = detect(teacher, store, data.tagged.photos[index])
+            found = teacher.predict_photo(data.tagged.photos[index], store)
             return overrule(taught_boxes(found, data.tagged.tags[index], teacher.thresholds), data.drawn[index])
 
         with run.timed("teacher"):
@@ -51,18 +56,17 @@ def distill_run(teacher_file: Path, dataset: Dataset, job: Job) -> Finished:
         # Untagged photos are balanced by what the teacher saw in them.
         shown = np.array([np.isin(np.arange(len(card.classes)), one.classes[one.weights > 0]) for one in labels])
         taught = replace(data.tagged, tags=shown.astype(np.int8))
-        metrics = {"images": {"trained": len(data), "held_out": len(held)}, "skipped": dataset.skipped | skipped}
-        compare = partial(_compare, teacher, store, held, dataset)
-        return conclude(run, taught, labels, held, job.settings, store, metrics, compare)
+        student = train_grid_detector(run, store, taught, labels, job.settings)
+        return conclude(run, *student, None, taught, held, partial(_compare, teacher, store, held, dataset))
 
 
 def _compare(
-    teacher: GridDetector, store: FeatureStore | None, held: TaggedPhotos, dataset: Dataset, student: GridDetector
+    teacher: TorchDetector, store: FeatureStore | None, held: TaggedPhotos, dataset: Dataset, student: TorchDetector
 ) -> dict[str, Any]:
     """Side by side on the held-out images: by their tags, and by their boxes if they have any."""
     found = {
-        "teacher": [detect(teacher, store, photo) for photo in held.photos],
-        "student": [detect(student, None, photo) for photo in held.photos],
+        "teacher": [teacher.predict_photo(photo, store) for photo in held.photos],
+        "student": [student.predict_photo(photo, None) for photo in held.photos],
     }
     compared = {}
     if (held.tags == PRESENT).any():

@@ -1,37 +1,53 @@
 """Training a grid detector on boxes, over cached features or end to end on pixels."""
 
-import math
 from collections.abc import Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tag2box.backbones.extractors import Backbone
+from tag2box.backbones.extractors import Backbone, load_backbone
 from tag2box.boxes import LabelledBoxes, rescale
 from tag2box.compute import fast_dtype, mixed_precision
-from tag2box.data.images import Size, load_image
 from tag2box.data.tagged import TaggedPhotos
 from tag2box.errors import Tag2BoxError
-from tag2box.grid import augment
+from tag2box.evaluation.thresholds import USUAL
 from tag2box.grid.anchors import fit_anchors
 from tag2box.grid.loss import grid_loss
 from tag2box.grid.model import GridModel, GridShape
-from tag2box.grid.targets import Truths, assign
+from tag2box.grid.targets import assign
 from tag2box.pipeline.features import FeatureStore
 from tag2box.pipeline.loop import Batch, fit
 from tag2box.pipeline.run import Run
 from tag2box.pipeline.sampling import plan_batches
-from tag2box.pipeline.settings import Grid
+from tag2box.pipeline.settings import Grid, Settings
+from tag2box.pipeline.views import Views
 from tag2box.sizing import Sizing
+from tag2box.stored import Card
 
 STAGE = "grid detector"
-STEPS_PER_SCALE = 10
-LAST_MOSAIC = 0.85  # training ends on whole images, as the model will meet them
-GREY = 114
+
+
+def train_grid_detector(
+    run: Run, store: FeatureStore | None, data: TaggedPhotos, labels: Sequence[LabelledBoxes], settings: Settings
+) -> tuple[Card, nn.Module]:
+    """`store` has the features to train on or, for a detector on pixels, to imitate."""
+    grid = settings.grid
+    if store and not settings.train_backbone:
+        backbone, views = store.backbone, Views(data, labels, store.sizing, grid, store)
+    else:
+        backbone = load_backbone(settings.backbone, run.seed)
+        sizing = Sizing(settings.side, max(32, backbone.strides[-1]))
+        views = Views(data, labels, sizing, grid, None, store if grid.hint_weight else None)
+    model = build_model(run, backbone, data, labels, views.sizing, grid)
+    train_grid(run, model, views)
+    counts = np.bincount(np.concatenate([one.classes[one.weights > 0] for one in labels]), minlength=len(data.classes))
+    run.metrics["boxes_taught"] = dict(zip(data.classes, counts.tolist(), strict=True))
+    run.metrics["anchors"] = model.top.head.anchors.round().tolist()
+    usual = (USUAL,) * len(data.classes)
+    return Card(data.classes, usual, views.sizing, grid.nms_iou, grid.vote, model.describe()), model
 
 
 def build_model(
@@ -48,76 +64,6 @@ def build_model(
     shape = GridShape(settings.neck, settings.width, settings.depth, len(anchors), len(data.classes), settings.coding)
     with run.seeded(STAGE):
         return GridModel(backbone, shape, torch.from_numpy(anchors))
-
-
-@dataclass(frozen=True)
-class Views:
-    """Augmented batches: of cached features if there is a `store`, and of pixels otherwise."""
-
-    data: TaggedPhotos
-    labels: Sequence[LabelledBoxes]
-    sizing: Sizing
-    settings: Grid
-    store: FeatureStore | None
-    hints: FeatureStore | None = None  # features for a detector on pixels to imitate
-
-    @property
-    def unit(self) -> int:
-        return self.store.stride if self.store else 1
-
-    def canvas(self, batch: Batch) -> Size:
-        """In pixels, with the batch's middle aspect ratio. Its scale is redrawn every ten steps."""
-        multiple = self.sizing.multiple
-        grown = self.sizing.side * np.interp(batch.progress, [0, LAST_MOSAIC], [self.settings.grow_from, 1])
-        low, high = (max(1, round(grown * scale / multiple)) for scale in sorted(self.settings.scales))
-        side = multiple * int(batch.run.rng("scale", batch.step // STEPS_PER_SCALE).integers(low, high + 1))
-        sizes = sorted((self.data.photos[index].size for index in batch.whole), key=lambda size: size[0] / size[1])
-        return Sizing(side, multiple).fit(sizes[len(sizes) // 2])
-
-    def arrange(self, batch: Batch, place: int, canvas: Size) -> list[tuple[int, augment.Placement]]:
-        """The images on one canvas. A mosaic takes its others from the same global batch."""
-        rng = batch.rng(place)
-        mosaic = rng.random() < self.settings.mosaic * (batch.progress < LAST_MOSAIC) and min(canvas) >= 4
-        tiles = augment.tiles(canvas, mosaic, rng)
-        images = [batch.whole[place], *rng.choice(batch.whole, len(tiles) - 1)]
-        zoom = np.multiply(self.settings.zoom, math.sqrt(2) if mosaic else 1).tolist()
-        return [
-            (i, augment.place(self.data.photos[i].size, t, zoom, rng, self.settings.flip))
-            for i, t in zip(images, tiles, strict=True)
-        ]
-
-    def render(self, batch: Batch, stride: int, pool: Executor) -> tuple[Tensor, Truths, Tensor]:
-        """Features (B, rows, columns, D) or pixels (B, H, W, 3), their boxes in pixels, and hints at `stride`."""
-        width, height = (side // self.unit for side in self.canvas(batch))
-        count = len(batch.places)
-        if self.store:
-            canvases = torch.zeros(count, height, width, self.store.channels, dtype=torch.bfloat16)
-        else:
-            canvases = torch.full((count, height, width, 3), GREY, dtype=torch.uint8)
-        depth = self.hints.channels if self.hints else 0
-        hints = torch.zeros(count, height // stride, width // stride, depth, dtype=torch.bfloat16)
-        parts = [
-            (n, *part) for n, place in enumerate(batch.places) for part in self.arrange(batch, place, (width, height))
-        ]
-
-        def paint(number: int, index: int, placement: augment.Placement) -> None:
-            image, _ = load_image(self.data.photos[index].path, lambda _: placement.size)
-            colours = batch.run.rng("colours", batch.step, batch.places[number], index)
-            augment.paste_pixels(canvases[number], image, placement, colours)
-
-        rows, painting = [], [] if self.store else [pool.submit(paint, *part) for part in parts]
-        for job in painting:
-            job.result()
-        for number, index, placement in parts:
-            if self.store:
-                augment.paste_features(canvases[number], self.store.features(self.data.photos[index]), placement)
-            if self.hints:
-                augment.paste_hints(hints[number], self.hints.features(self.data.photos[index]), placement, stride)
-            rows.append(np.insert(augment.move_labels(self.labels[index], placement, self.unit), 0, number, axis=1))
-        device = batch.run.team.device
-        table = torch.from_numpy(np.concatenate(rows)).float().to(device)
-        truths = Truths(table[:, 0].long(), table[:, 1:5], table[:, 5].long(), table[:, 6])
-        return canvases.to(device), truths, hints.to(device)
 
 
 def hint_loss(imitation: Tensor, hints: Tensor) -> Tensor:

@@ -85,7 +85,7 @@ def _optimisers(model: nn.Module, schedule: Schedule, rate_factor: Callable[[str
     for name, weight in weights.items():
         matrix = weight.ndim == 2 or (weight.ndim == 4 and name.replace(".weight", ".bias") not in weights)
         hidden = matrix and min(weight.flatten(1).shape) > 32
-        kind = "adamw" if schedule.optimiser == "muon" and not hidden else schedule.optimiser
+        kind: str = "adamw" if schedule.optimiser == "muon" and not hidden else schedule.optimiser
         if weight.requires_grad:
             groups.setdefault((kind, rate_factor(name), weight.ndim > 1), []).append(weight)
     options: dict[str, list[dict[str, Any]]] = {}

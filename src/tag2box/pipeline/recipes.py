@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from pydantic import ValidationError
 
 from tag2box.errors import Tag2BoxError
 from tag2box.pipeline.settings import Settings
+from tag2box.weak.head import Refinement
 
 STUDENT = "student"
 
@@ -52,12 +54,28 @@ _STUDENT: dict[str, Any] = {
     },
 }  # fmt: skip
 
+_ONE_STEP: dict[str, Any] = {"detector": "proposals", "segmenter": None, "weak": {"refinement": asdict(Refinement())}}
+
+_OPG_PAPER: dict[str, Any] = {
+    "backbone": "timm/vgg16.tv_in1k",
+    "train_backbone": True,
+    "hold_out": 0,
+    "weak": {
+        "steps": 95_000, "batch": 2, "optimiser": "sgd", "rate": 1e-3, "decay": 5e-4, "drop_at": 40 / 95,
+        "branch_rate": 10, "balance": False,
+    },
+}  # fmt: skip
+
+_OPG_FROZEN: dict[str, Any] = {"weak": {"regions": 318, "refinement": {"min_active": 40}}}
+
 # A recipe is layers of changes to the defaults.
 RECIPES: dict[str, list[dict[str, Any]]] = {
     "default": [],
     "quick": [{"segmenter": None}],
     "yolov2": [_YOLOV2],
     "yolov1": [_YOLOV2, _YOLOV1],
+    "opg-paper": [_ONE_STEP, _OPG_PAPER],
+    "opg-frozen": [_ONE_STEP, _OPG_FROZEN],
     STUDENT: [_STUDENT],
 }
 

@@ -32,6 +32,7 @@ class Run:
     folder: Path
     seed: int
     team: Team
+    metrics: dict[str, Any] = field(default_factory=dict)  # which each stage adds to
     seconds: dict[str, float] = field(default_factory=dict)  # spent in each stage by this process
     curves: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # stage -> loss term -> values
 
@@ -78,9 +79,9 @@ class Run:
             self.save(name, tensors)
         return tensors
 
-    def finish(self, metrics: dict[str, Any]) -> "Finished":
+    def finish(self, more: dict[str, Any]) -> "Finished":
         """The metrics file marks the run as finished, after which its stages are of no use."""
-        metrics = metrics | {"seconds": self.seconds, "curves": self.curves}
+        metrics = self.metrics | more | {"seconds": self.seconds, "curves": self.curves}
         if self.team.leads:
             write_json(self.folder / METRICS_FILE, metrics)
             shutil.rmtree(self.folder / STAGES, ignore_errors=True)

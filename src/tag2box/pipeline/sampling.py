@@ -29,7 +29,8 @@ def plan_batches(data: TaggedPhotos, schedule: Schedule, rng: np.random.Generato
     """Image indices (steps, batch). A batch holds images of like shape, so that little of it is padding."""
     weights = image_weights(data.tags) if balance else np.ones(len(data))
     steps = schedule.count_steps(weights.sum())
-    needed, epochs = steps * schedule.batch, []
+    needed = steps * schedule.batch
+    epochs: list[np.ndarray] = []
     while sum(map(len, epochs)) < needed:
         repeats = np.floor(weights + rng.random(len(weights))).astype(int)
         epochs.append(rng.permutation(np.repeat(np.arange(len(weights)), repeats)))

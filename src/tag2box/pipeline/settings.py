@@ -17,6 +17,7 @@ NotNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Optimiser = Literal["adamw", "muon", "sgd"]
 Side = Annotated[int, Field(ge=32, le=2048)]
+Scales = Annotated[tuple[Side, ...], Field(min_length=1)]
 
 
 class Section(BaseModel):
@@ -51,6 +52,8 @@ class Weak(Schedule, Section):
     optimiser: Optimiser = "muon"
     rate: Positive = 4e-3
     refinement: Refinement = Refinement(teacher="masks", min_active=96, regress=True)
+    branch_rate: Positive = 1.0  # of the branches' own layers, relative to `rate`
+    balance: bool = True  # whether rare classes are repeated and empty images thinned
     regions: Count = 48  # merged regions among an image's proposals
 
 
@@ -89,7 +92,14 @@ class Grid(Schedule, Section):
     vote: bool = True
 
 
+class Paper(Section):
+    scales: Scales = (480, 576, 688, 864, 1200)  # short sides
+    test_scales: Scales = scales
+    proposals: Count | None = None  # the most that are kept of Selective Search's
+
+
 class Settings(Section):
+    detector: Literal["grid", "proposals"] = "grid"  # YOLO's grid on pseudo boxes, or the OICR branches themselves
     backbone: str = "timm/vit_small_patch14_reg4_dinov2.lvd142m"
     side: Side = 388  # images get the area of a square with this side: 768 patches of 14 px
     train_backbone: bool = False  # end to end on pixels, in place of frozen and cached features
@@ -98,13 +108,26 @@ class Settings(Section):
     segmenter: Segmenting | None = Segmenting()
     weak: Weak = Weak()
     grid: Grid = Grid()
+    paper: Paper = Paper()
+    two_step: bool = False  # for "proposals": whether a fresh network is then trained on the first one's top boxes
+    second_step: Refinement = Refinement(1, "masks", "ratio", min_active=64, regress=True, tag_loss=False)  # Fast R-CNN
 
     @model_validator(mode="after")
     def _methods_in_range(self) -> Self:
         """The methods' own options are plain dataclasses, which anyone can use without pydantic."""
-        for options in (self.weak.refinement, self.grid.coding, self.grid.assignment, self.grid.terms):
+        for options in (
+            self.weak.refinement,
+            self.second_step,
+            self.grid.coding,
+            self.grid.assignment,
+            self.grid.terms,
+        ):
             for name, value in asdict(options).items():
                 least = int(name in ("cells", "per_tag", "min_active"))
                 if not isinstance(value, str) and value < least:
                     raise ValueError(f"{name} must be at least {least}")
+        if any(not (how.branches or how.tag_loss) for how in (self.weak.refinement, self.second_step)):
+            raise ValueError("without branches and without tag_loss there is nothing to train")
+        if self.detector == "proposals" and self.weak.refinement.teacher != "wsddn":
+            raise ValueError("detector=proposals has no masks, so it needs weak.refinement.teacher=wsddn")
         return self

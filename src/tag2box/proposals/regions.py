@@ -59,7 +59,7 @@ def _distance(sums: np.ndarray, squares: np.ndarray, sizes: np.ndarray, a: int, 
         return (squares[a] / m**2 + squares[b] / n**2 - 2 * dot / (m * n)) * m * n / (m + n)
     if linkage == CENTROID:  # damped by size, so that one region does not swallow its neighbours cell by cell
         return (1 - dot / np.sqrt(squares[a] * squares[b] + 1e-12)) * min(m, n) ** 0.25
-    return 1 - dot / (m * n)
+    return 1 - float(dot) / (m * n)
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)

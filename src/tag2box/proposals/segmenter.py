@@ -1,5 +1,7 @@
 """Masks from SAM 2, which knows where things end but has never been told what they are."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from safetensors import SafetensorError
@@ -26,7 +28,7 @@ class Segmenter:
         bars = logging.is_progress_bar_enabled()
         logging.disable_progress_bar()
         try:
-            config = Sam2Config.from_json_file(folder / CONFIG)
+            config: Any = Sam2Config.from_json_file(folder / CONFIG)
             config.prompt_encoder_config.image_size = side
             config.vision_config.backbone_feature_sizes = [[side // stride] * 2 for stride in (4, 8, 16)]
             with torch.random.fork_rng([]):

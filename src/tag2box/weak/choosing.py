@@ -15,7 +15,8 @@ def spread_points(class_map: np.ndarray, most: int) -> np.ndarray:
     """(N, 2) as fractions of the image: strong cells, each far from those before it."""
     y, x = np.nonzero(class_map >= INSIDE)
     strength = (ndimage.uniform_filter(class_map, 3, mode="constant") * class_map)[y, x]
-    cells, distances, points = np.column_stack([x, y]) + 0.5, np.full(len(x), 1e3), []
+    cells, distances = np.column_stack([x, y]) + 0.5, np.full(len(x), 1e3)
+    points: list[np.ndarray] = []
     while len(points) < most and distances[best := (strength * distances).argmax()] >= LEAST_SPACING:
         points.append(cells[best])
         distances = np.minimum(distances, np.hypot(*(cells - cells[best]).T))

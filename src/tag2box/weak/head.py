@@ -15,7 +15,8 @@ class Refinement:
 
     branches: int = 3  # 0 leaves WSDDN alone
     teacher: Literal["wsddn", "masks", "both"] = "wsddn"  # of the first branch
-    sampling: Literal["opg", "all", "ignore"] = "opg"  # `ignore` leaves out the risk set throughout
+    # `ignore` leaves out the risk set throughout. `ratio` draws `min_active` proposals at random, as Fast R-CNN does.
+    sampling: Literal["opg", "all", "ignore", "ratio"] = "opg"
     alpha: float = opg.ALPHA
     beta: float = opg.BETA
     omega: float = opg.OMEGA
@@ -23,6 +24,7 @@ class Refinement:
     positive_share: float = opg.POSITIVE_SHARE
     per_tag: int = 1
     regress: bool = False
+    tag_loss: bool = True  # whether WSDDN is trained
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,8 @@ def choose_active(overlap: Tensor, valid: Tensor, theta: float, noise: Tensor | 
         return valid
     if how.sampling == "ignore":
         return valid & ~opg.partition(overlap, valid)[2]
+    if how.sampling == "ratio":
+        return opg.ratio_set(overlap, valid, opg.active_count(valid, 0, how.min_active), noise, how.positive_share)
     count = opg.active_count(valid, opg.kept_share(theta, how.alpha, how.beta, how.omega), how.min_active)
     return opg.active_set(overlap, valid, count, noise, how.positive_share)
 
@@ -80,11 +84,11 @@ def weak_loss(
     masks: oicr.PseudoTruth | None = None,
     noise: Tensor | None = None,
 ) -> dict[str, Tensor]:
-    """The terms of Eq. 9, and the mean size of the active sets under "active", which carries no gradient.
+    """The terms of Eq. 9, and without a gradient the mean numbers of "active" and "positive" proposals.
 
     `masks` are the boxes of the chosen masks, for when they teach. `noise` is (branches, B, P), for OPG's draws.
     """
-    terms = {"wsddn": wsddn.image_loss(output.wsddn, tags)}
+    terms = {"wsddn": wsddn.image_loss(output.wsddn, tags)} if how.tag_loss else {}
     scores, sizes = output.wsddn, []
     for branch, (logits, boxes) in enumerate(zip(output.logits, output.boxes, strict=True)):
         teachers = [] if branch or how.teacher == "wsddn" else [masks]
@@ -98,7 +102,7 @@ def weak_loss(
             active = choose_active(labels.overlap, output.valid, theta, None if noise is None else noise[branch], how)
             loss = oicr.branch_loss(logits, labels, active)
             losses.append(loss + oicr.regression_loss(boxes, labels, active) if how.regress else loss)
-            sizes.append(active.sum(1).float().mean())
+            sizes.append(torch.stack([active, active & (labels.overlap >= opg.POSITIVE_IOU)]).sum(2).float().mean(1))
         terms[f"branch {branch + 1}"] = torch.stack(losses).mean()
         scores = logits.detach().float().softmax(2)[..., :-1]
-    return terms | ({"active": torch.stack(sizes).mean()} if sizes else {})
+    return terms | (dict(zip(("active", "positive"), torch.stack(sizes).mean(0), strict=True)) if sizes else {})

@@ -49,6 +49,16 @@ def active_set(
     return _rank(priority) < count[:, None]
 
 
+def ratio_set(
+    overlap: Tensor, valid: Tensor, count: Tensor, noise: Tensor | None = None, positive_share: float = POSITIVE_SHARE
+) -> Tensor:
+    """Section 3's sample: `count` proposals at random, with `positive_share` positives if there are that many."""
+    positive, negative, _ = partition(overlap, valid)
+    noise = torch.rand_like(overlap) if noise is None else noise
+    chosen = positive & (_rank(noise.masked_fill(~positive, -1)) + 1 <= count[:, None] * positive_share)
+    return _rank((noise + 2 * ~positive + 2 * negative + 6 * chosen).masked_fill(~valid, -1)) < count[:, None]
+
+
 def _rank(values: Tensor) -> Tensor:
     """0 for the largest of each row. Ties go to the earlier column."""
     order = values.argsort(dim=1, descending=True, stable=True)
