@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from tag2box.pipeline.run import Finished
     from tag2box.predicting import Prediction
 
-PathLike = str | Path
+PathLike = str | os.PathLike[str]
 Names = str | Sequence[str]
 Overrides = Mapping[str, Any] | Sequence[str]
 
@@ -80,7 +81,7 @@ def _model_file(model: PathLike) -> Path:
 
 def load(model: PathLike | Detector, *, device: str | None = None) -> Detector:
     """Open a run folder, a model file or an ONNX file."""
-    if not isinstance(model, str | Path):
+    if not isinstance(model, str | os.PathLike):
         return model
     path = _model_file(model)
     if path.suffix.lower() == ".onnx":
@@ -169,7 +170,7 @@ def stream(
     """As `predict`, one result at a time. Files are written as the results are taken."""
     from tag2box.predicting import predict_sources
 
-    sources = [_path(one) for one in ([source] if isinstance(source, str | Path) else source)]
+    sources = [_path(one) for one in ([source] if isinstance(source, str | os.PathLike) else source)]
     files = {"out": _optional_path(out), "csv": _optional_path(csv)}
     return predict_sources(load(model, device=device), sources, min_score=min_score, size=size, **files)
 

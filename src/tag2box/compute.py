@@ -1,10 +1,12 @@
 """Where and how networks run: the device, its precision, and one image per core."""
 
+import ctypes
 import math
+import platform
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -16,6 +18,7 @@ from tag2box.errors import Tag2BoxError
 T = TypeVar("T")
 R = TypeVar("R")
 
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4  # from <malloc.h>
 MOST_WORKERS = 8  # beyond this, threads mostly wait for the interpreter lock
 
 
@@ -41,12 +44,21 @@ def mixed_precision(device: torch.device, enabled: bool = True) -> AbstractConte
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled and fast_dtype(device) == torch.bfloat16)
 
 
-def keep_freed_memory() -> None:
-    """Stop glibc from handing each large tensor back to the kernel, which costs a seventh of the time in page faults.
-
-    It raises its thresholds to the largest block freed so far, up to 32 MB. Other allocators are unaffected.
-    """
-    torch.empty(31 << 20, dtype=torch.uint8)
+@contextmanager
+def reusing_memory() -> Iterator[None]:
+    """Within this block, glibc keeps freed memory. Faulting each tensor in afresh costs an eighth of the time."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_TRIM_THRESHOLD, 1 << 30)
+    libc.mallopt(M_MMAP_MAX, 0)
+    try:
+        yield
+    finally:  # the values that glibc arrives at by itself in a program with large arrays
+        libc.mallopt(M_TRIM_THRESHOLD, 64 << 20)
+        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(M_MMAP_MAX, 65536)
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, scale: float | None = None) -> Tensor:
@@ -75,12 +87,26 @@ class MatrixAttention(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
+class FloatDepthwise(TorchFunctionMode):
+    """Within this block, wide or strided depthwise convolutions on a CPU leave mixed precision.
+
+    oneDNN has no fast bfloat16 kernel for their gradients, which then take up to forty times as long.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.conv2d and len(args) == 7 and args[0].is_cpu and torch.is_autocast_enabled("cpu"):
+            inputs, weight, _, stride, *_, groups = args
+            if groups > 1 and weight.shape[1] == 1 and (weight.shape[2] > 3 or tuple(stride) != (1, 1)):
+                with torch.autocast("cpu", enabled=False):
+                    return func(inputs.float(), *args[1:]).bfloat16()
+        return func(*args, **(kwargs or {}))
+
+
 def map_images(work: Callable[[T], R], items: Iterable[T], device: torch.device) -> Iterator[R]:
     """Stream `work(item)` in order and without gradients.
 
     On a CPU each core takes whole images, which is faster than splitting every operation between the cores.
     """
-    keep_freed_memory()
     threads = torch.get_num_threads()
     workers = 1 if device.type == "mps" else min(threads, MOST_WORKERS)  # MPS is not thread-safe
 
@@ -93,12 +119,13 @@ def map_images(work: Callable[[T], R], items: Iterable[T], device: torch.device)
     pool = ThreadPoolExecutor(workers, initializer=start)
     pending: deque[Future[R]] = deque()
     try:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > (0 if device.type == "mps" else 3 * workers):
+        with reusing_memory():
+            for item in items:
+                pending.append(pool.submit(work, item))
+                if len(pending) > (0 if device.type == "mps" else 3 * workers):
+                    yield pending.popleft().result()
+            while pending:
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)

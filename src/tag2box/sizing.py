@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tag2box.data.images import Size
 from tag2box.errors import Tag2BoxError
 
-LONGEST_SIDE = 4096
+LONGEST_SIDE = 2048  # attention's cost grows with the fourth power of this
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import tag2box
 from tag2box import Tag2BoxError
 from tag2box.backbones.vgg import load_vgg
 from tag2box.boxes import iou, mirror, pairwise_iou
-from tag2box.pipeline.loop import rate_at
+from tag2box.pipeline.optimisers import rate_at
 from tag2box.pipeline.recipes import resolve
 from tag2box.proposals.selective_search import selective_search
 from tag2box.weak import opg

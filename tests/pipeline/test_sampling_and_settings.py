@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+import torch
 
 from tag2box import Tag2BoxError
 from tag2box.data.tagged import Photo, TaggedPhotos
 from tag2box.evaluation.thresholds import USUAL, fit_thresholds
+from tag2box.pipeline.optimisers import Muon
 from tag2box.pipeline.recipes import RECIPES, resolve
 from tag2box.pipeline.sampling import hold_out, plan_batches
 from tag2box.pipeline.settings import Schedule
@@ -74,3 +76,19 @@ def test_a_wrong_setting_is_named(change, message):
 def test_an_unknown_recipe_lists_the_known():
     with pytest.raises(Tag2BoxError, match="default, quick"):
         resolve("fast")
+
+
+def test_muon_takes_the_steps_of_pytorchs_own():
+    torch.manual_seed(0)
+    theirs = torch.nn.Parameter(torch.randn(48, 36))
+    ours, start = torch.nn.Parameter(theirs.detach().clone().view(48, 4, 3, 3)), theirs.detach().clone()
+    optimisers = (
+        Muon([{"params": [ours], "lr": 0.1, "weight_decay": 0.05}]),
+        torch.optim.Muon([theirs], 0.1, 0.05, 0.9, ns_steps=4, adjust_lr_fn="match_rms_adamw"),
+    )
+    for _ in range(3):
+        theirs.grad = torch.randn(48, 36)
+        ours.grad = theirs.grad.clone().view_as(ours)
+        for optimiser in optimisers:
+            optimiser.step()
+    assert (ours.view_as(theirs) - theirs).norm() < 0.05 * (theirs - start).norm()

@@ -21,16 +21,19 @@ from tag2box.pipeline.finishing import conclude
 from tag2box.pipeline.grid_stage import train_grid_detector
 from tag2box.pipeline.models import make_detector, read_model
 from tag2box.pipeline.run import Finished
+from tag2box.pipeline.team import Team
 from tag2box.pipeline.torch_detector import TorchDetector
-from tag2box.pipeline.training import Job, already_finished, prepare, started
+from tag2box.pipeline.training import Job, in_team, prepare, start
 from tag2box.progress import say
 from tag2box.weak.pseudo import overrule, taught_boxes
 
 
 def distill_run(teacher_file: Path, dataset: Dataset, job: Job) -> Finished:
     """The student gets the kind of labels that the teacher had. Any other boxes only score the two afterwards."""
-    if finished := already_finished(job):
-        return finished
+    return in_team(job, partial(_distill, teacher_file, dataset, job))
+
+
+def _distill(teacher_file: Path, dataset: Dataset, job: Job, team: Team) -> Finished:
     card, network = read_model(teacher_file)
     if not job.settings.train_backbone or job.settings.detector != "grid":
         raise Tag2BoxError("A student is a grid detector on pixels. Leave train_backbone and detector out of --set.")
@@ -43,21 +46,21 @@ def distill_run(teacher_file: Path, dataset: Dataset, job: Job) -> Finished:
     frozen = (backbone, card.sizing.side) if isinstance(backbone, PatchBackbone) else None
     if frozen and card.sizing.multiple != 2 * frozen[0].strides[-1]:  # it was trained on pixels, at other sizes
         frozen = None
-    with started(job, dataset, data, frozen, teacher=file_digest(teacher_file)) as (run, store):
-        teacher = make_detector(card, network, run.team.device)
-        data, held = prepare(run, data, store, job.settings)
+    run, store = start(job, team, dataset, data, frozen, teacher=file_digest(teacher_file))
+    teacher = make_detector(card, network, run.team.device)
+    data, held = prepare(run, data, store, job.settings)
 
-        def teach(index: int) -> LabelledBoxes:
-            found = teacher.predict_photo(data.tagged.photos[index], store)
-            return overrule(taught_boxes(found, data.tagged.tags[index], teacher.thresholds), data.drawn[index])
+    def teach(index: int) -> LabelledBoxes:
+        found = teacher.predict_photo(data.tagged.photos[index], store)
+        return overrule(taught_boxes(found, data.tagged.tags[index], teacher.thresholds), data.drawn[index])
 
-        with run.timed("teacher"):
-            labels = run.team.map(teach, range(len(data)), "Asking the teacher")
-        # Untagged photos are balanced by what the teacher saw in them.
-        shown = np.array([np.isin(np.arange(len(card.classes)), one.classes[one.weights > 0]) for one in labels])
-        taught = replace(data.tagged, tags=shown.astype(np.int8))
-        student = train_grid_detector(run, store, taught, labels, job.settings)
-        return conclude(run, *student, None, taught, held, partial(_compare, teacher, store, held, dataset))
+    with run.timed("teacher"):
+        labels = run.team.map(teach, range(len(data)), "Asking the teacher")
+    # Untagged photos are balanced by what the teacher saw in them.
+    shown = np.array([np.isin(np.arange(len(card.classes)), one.classes[one.weights > 0]) for one in labels])
+    taught = replace(data.tagged, tags=shown.astype(np.int8))
+    student = train_grid_detector(run, store, taught, labels, job.settings)
+    return conclude(run, *student, None, taught, held, partial(_compare, teacher, store, held, dataset))
 
 
 def _compare(

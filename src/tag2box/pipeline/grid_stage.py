@@ -6,11 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from tag2box.backbones.extractors import Backbone, load_backbone
 from tag2box.boxes import LabelledBoxes, rescale
-from tag2box.compute import fast_dtype, mixed_precision
+from tag2box.compute import FloatDepthwise, mixed_precision
 from tag2box.data.tagged import TaggedPhotos
 from tag2box.errors import Tag2BoxError
 from tag2box.evaluation.thresholds import USUAL
@@ -68,7 +67,8 @@ def build_model(
 
 def hint_loss(imitation: Tensor, hints: Tensor) -> Tensor:
     """The cosine distance of (B, rows, columns, D) from the hints. Cells that show no image have none."""
-    return (1 - F.cosine_similarity(imitation, hints.to(imitation.dtype), -1).float()).mean()
+    products = [(a * b).sum(-1).float() for a, b in ((imitation, hints), (imitation, imitation), (hints, hints))]
+    return (1 - products[0] * (products[1] * products[2]).clamp(min=1e-6).rsqrt()).mean()  # F.cosine_similarity is slow
 
 
 def train_grid(run: Run, model: GridModel, views: Views) -> None:
@@ -83,8 +83,8 @@ def train_grid(run: Run, model: GridModel, views: Views) -> None:
 
     def loss(batch: Batch) -> dict[str, Tensor]:
         canvases, truths, hints = views.render(batch, top.neck.stride, pool)
-        with mixed_precision(device):
-            maps = [canvases.to(fast_dtype(device)).permute(0, 3, 1, 2)] if views.store else model.backbone(canvases)
+        with mixed_precision(device), FloatDepthwise():
+            maps = [canvases.permute(0, 3, 1, 2)] if views.store else model.backbone(canvases)
             features = top.neck(maps)
             output = top.head(features)
             imitation = trained["imitate"](features.permute(0, 2, 3, 1)) if views.hints else None

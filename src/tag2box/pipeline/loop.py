@@ -5,44 +5,21 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.optim import Optimizer
 
-from tag2box.compute import keep_freed_memory
+from tag2box.compute import reusing_memory
 from tag2box.errors import Tag2BoxError
+from tag2box.pipeline.optimisers import make_optimisers, rate_at
 from tag2box.pipeline.run import Run, Tensors
 from tag2box.pipeline.settings import Schedule
 from tag2box.progress import track
 
 CHECKPOINT_SECONDS = 30
 CURVE_POINTS = 100
-
-
-class _Muon(torch.optim.Muon):
-    """PyTorch's Muon takes matrices only, so it gets a convolution's weights as a matrix in the same memory."""
-
-    def __init__(self, groups: list[dict[str, Any]]) -> None:
-        self._views = {weight: weight.detach().view(len(weight), -1) for group in groups for weight in group["params"]}
-        flat = [group | {"params": [self._views[weight] for weight in group["params"]]} for group in groups]
-        super().__init__(flat, momentum=0.9, ns_steps=4, adjust_lr_fn="match_rms_adamw")
-
-    def step(self, closure: Any = None) -> Any:
-        for weight, view in self._views.items():
-            view.grad = None if weight.grad is None else weight.grad.reshape(view.shape)
-        return super().step(closure)
-
-
-OPTIMISERS: dict[str, Callable[..., Optimizer]] = {
-    "adamw": partial(torch.optim.AdamW, betas=(0.9, 0.99), fused=True),
-    "muon": _Muon,
-    "sgd": partial(torch.optim.SGD, momentum=0.9, fused=True),
-}
 
 
 @dataclass(frozen=True)
@@ -78,30 +55,12 @@ class _Objective(nn.Module):
         return self.loss(batch)
 
 
-def _optimisers(model: nn.Module, schedule: Schedule, rate_factor: Callable[[str], float]) -> list[Optimizer]:
-    """Muon takes only the hidden matrices, and leaves the rest to AdamW. Biases and norms never decay."""
-    groups: dict[tuple[str, float, bool], list[Tensor]] = {}
-    weights = dict(model.named_parameters())
-    for name, weight in weights.items():
-        matrix = weight.ndim == 2 or (weight.ndim == 4 and name.replace(".weight", ".bias") not in weights)
-        hidden = matrix and min(weight.flatten(1).shape) > 32
-        kind: str = "adamw" if schedule.optimiser == "muon" and not hidden else schedule.optimiser
-        if weight.requires_grad:
-            groups.setdefault((kind, rate_factor(name), weight.ndim > 1), []).append(weight)
-    options: dict[str, list[dict[str, Any]]] = {}
-    for (kind, factor, decays), members in groups.items():
-        options.setdefault(kind, []).append(
-            {"params": members, "factor": factor, "weight_decay": schedule.decay * decays}
-        )
-    return [OPTIMISERS[kind](some) for kind, some in options.items()]
-
-
 class _State:
     """All that a resumed run needs in order to take the same next step."""
 
     def __init__(self, model: nn.Module, schedule: Schedule, rate_factor: Callable[[str], float]) -> None:
         self.model, self.step = model, 0
-        self.optimisers = _optimisers(model, schedule, rate_factor)
+        self.optimisers = make_optimisers(model, schedule, rate_factor)
         floats = {name: value for name, value in model.state_dict().items() if value.is_floating_point()}
         self.live = floats if schedule.average else {}
         self.average = {name: value.clone() for name, value in self.live.items()}
@@ -126,13 +85,6 @@ class _State:
         self.average = {name: parts["average"][name].to(device) for name in self.average}
         self.curves = {name: values.to(device) for name, values in parts["curve"].items()}
         self.step = int(parts["step"]["step"])
-
-
-def rate_at(schedule: Schedule, step: int, steps: int) -> float:
-    if schedule.drop_at is not None:
-        return schedule.rate * (0.1 if step >= schedule.drop_at * steps else 1)
-    warm = min(1, (step + 1) / (1 + 0.05 * steps))
-    return schedule.rate * warm * (0.51 + 0.49 * math.cos(math.pi * step / steps))
 
 
 @contextmanager
@@ -163,7 +115,6 @@ def fit(
     `rate_factor` scales the learning rate of a parameter, by its name. The model ends in evaluation mode.
     """
     team, steps = run.team, len(plan)
-    keep_freed_memory()
     state = _State(model.to(team.device).train(), schedule, rate_factor)
     for layer in model.modules():  # a frozen batch norm keeps its statistics too
         if any(not weight.requires_grad for weight in layer.parameters(recurse=False)):
@@ -176,7 +127,7 @@ def fit(
     places = np.arange(plan.shape[1])[team.rank :: team.size]
     share = len(places) * team.size / plan.shape[1]  # 0 for a process that the batch is too small to reach
     saved_at = time.monotonic()
-    with run.timed(stage), _repeatable(team.device):
+    with run.timed(stage), _repeatable(team.device), reusing_memory():
         for step in track(range(state.step, steps), stage.capitalize(), steps - state.step):
             batch = Batch(run, stage, step, step / steps, plan[step], places if share else np.zeros(1, int))
             with run.seeded(stage, step + 1, team.rank):

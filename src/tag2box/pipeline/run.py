@@ -92,7 +92,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Finished:
-    """A finished run, and the content of its metrics file."""
+    """A finished run, and the content of its metrics file. It can stand for its folder's path."""
 
     folder: Path
     metrics: dict[str, Any]
@@ -100,6 +100,9 @@ class Finished:
     @classmethod
     def read(cls, folder: Path) -> "Finished":
         return cls(folder, json.loads((folder / METRICS_FILE).read_bytes()))
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
 
     def to_json(self) -> dict[str, Any]:
         return {"run": str(self.folder)} | {key: value for key, value in self.metrics.items() if key != "curves"}
@@ -137,7 +140,7 @@ def read_record(folder: Path) -> dict[str, Any]:
     return record
 
 
-def _require_free(folder: Path, resume: bool) -> None:
+def require_free(folder: Path, resume: bool) -> None:
     if is_used(folder) and not (resume and (folder / RECORD_FILE).is_file()):
         remedy = ", or add --resume to continue that run" if (folder / RECORD_FILE).is_file() else ""
         raise Tag2BoxError(
@@ -149,7 +152,7 @@ def open_run(folder: Path, asked: dict[str, Any], origin: dict[str, Any], resume
     """Start a run, or continue one. `asked` decides the result, so it must not change; `origin` may."""
 
     def claim() -> None:
-        _require_free(folder, resume)
+        require_free(folder, resume)
         if is_used(folder):
             changed = _differences(read_record(folder), json.loads(json.dumps(asked)))
             if changed:

@@ -44,7 +44,7 @@ class TorchDetector(NetworkDetector):
         return output.boxes[0].cpu().numpy(), output.scores()[0].cpu().numpy()
 
     def run_cached(self, photo: Photo, store: "FeatureStore") -> tuple[np.ndarray, np.ndarray]:
-        return self.run_top([store.features(photo).to(self.device).permute(2, 0, 1)[None]])
+        return self.run_top([store.features(photo).float().to(self.device).permute(2, 0, 1)[None]])
 
     def predict_photo(self, photo: Photo, store: "FeatureStore | None", min_score: float | None = 0) -> Detections:
         """As `predict`, but from the `store` of the frozen backbone's features, if there is one."""

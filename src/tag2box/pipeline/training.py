@@ -1,9 +1,9 @@
 """The stages in order: from a data set to a finished run."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -23,10 +23,10 @@ from tag2box.pipeline.features import FeatureStore
 from tag2box.pipeline.finishing import Appraisal, conclude
 from tag2box.pipeline.grid_stage import train_grid_detector
 from tag2box.pipeline.proposal_stage import train_proposal_detector
-from tag2box.pipeline.run import Finished, Run, is_finished, open_run
+from tag2box.pipeline.run import Finished, Run, is_finished, open_run, require_free
 from tag2box.pipeline.sampling import hold_out
 from tag2box.pipeline.settings import Settings
-from tag2box.pipeline.team import join_team
+from tag2box.pipeline.team import Team, join_team
 from tag2box.pipeline.weak_stage import boxes_from_tags
 from tag2box.progress import say
 
@@ -46,9 +46,24 @@ class Job:
     origin: dict[str, Any]  # where the data is, and how to read it
 
 
+def in_team(job: Job, work: Callable[[Team], Finished]) -> Finished:
+    """Do the `work` with the other processes, if there are any, unless the run is finished or its folder is taken."""
+
+    def standing() -> Finished | None:
+        require_free(job.out, job.resume)
+        return Finished.read(job.out) if is_finished(job.out) else None
+
+    with join_team(job.device) as team:
+        if finished := team.from_leader(standing):
+            say(f"{job.out} is already finished.")
+        return finished or work(team)
+
+
 def train_run(dataset: Dataset, job: Job, appraise: Appraisal | None = None) -> Finished:
-    if finished := already_finished(job):
-        return finished
+    return in_team(job, partial(_train, dataset, job, appraise))
+
+
+def _train(dataset: Dataset, job: Job, appraise: Appraisal | None, team: Team) -> Finished:
     settings, on_grid = job.settings, job.settings.detector == "grid"
     if not on_grid and job.labels == "boxes":
         raise Tag2BoxError(f"The recipe {job.recipe} learns from tags only. Leave out --labels boxes.")
@@ -59,14 +74,14 @@ def train_run(dataset: Dataset, job: Job, appraise: Appraisal | None = None) -> 
     classes = [name for name in dataset.classes if name in seen]
     data = TrainingSet.of([sample for sample in dataset.samples if sample.tags is not None], classes)
     weak = bool(data.lacks_boxes().any())
-    with started(job, dataset, data, _frozen_backbone(settings, weak and on_grid)) as (run, store):
-        data, held = prepare(run, data, store, settings, regions=weak)
-        if on_grid:
-            labels = boxes_from_tags(run, store, data, settings) if weak and store else data.drawn
-            card, model = train_grid_detector(run, store, data.tagged, labels, settings)
-        else:
-            card, model = train_proposal_detector(run, store, cache_folder(job.cache), data.tagged, settings)
-        return conclude(run, card, model, None if settings.train_backbone else store, data.tagged, held, appraise)
+    run, store = start(job, team, dataset, data, _frozen_backbone(settings, weak and on_grid))
+    data, held = prepare(run, data, store, settings, regions=weak)
+    if on_grid:
+        labels = boxes_from_tags(run, store, data, settings) if weak and store else data.drawn
+        card, model = train_grid_detector(run, store, data.tagged, labels, settings)
+    else:
+        card, model = train_proposal_detector(run, store, cache_folder(job.cache), data.tagged, settings)
+    return conclude(run, card, model, None if settings.train_backbone else store, data.tagged, held, appraise)
 
 
 def _frozen_backbone(settings: Settings, pseudo_boxes: bool) -> tuple[Backbone, int] | None:
@@ -79,17 +94,9 @@ def _frozen_backbone(settings: Settings, pseudo_boxes: bool) -> tuple[Backbone, 
     return (load_backbone(Settings().backbone), Settings().side) if pseudo_boxes else None
 
 
-def already_finished(job: Job) -> Finished | None:
-    if job.resume and is_finished(job.out):
-        say(f"{job.out} is already finished.")
-        return Finished.read(job.out)
-    return None
-
-
-@contextmanager
-def started(
-    job: Job, dataset: Dataset, data: TrainingSet, frozen: tuple[Backbone, int] | None, **inputs: str
-) -> Iterator[tuple[Run, FeatureStore | None]]:
+def start(
+    job: Job, team: Team, dataset: Dataset, data: TrainingSet, frozen: tuple[Backbone, int] | None, **inputs: str
+) -> tuple[Run, FeatureStore | None]:
     """Claim the run folder, once nothing else stands in the way, and open the cache of the `frozen` backbone and side.
 
     `inputs` are whatever else a resumed run must find unchanged.
@@ -105,13 +112,12 @@ def started(
     asked |= {"images and labels": content.hexdigest()[:16]} | inputs
     if job.settings.train_backbone and job.settings.backbone != DARKNET:
         pretrained_folder(job.settings.backbone)
-    with join_team(job.device) as team:
-        store = FeatureStore(*frozen, cache_folder(job.cache), team.device) if frozen else None
-        if store:
-            require_space(store.cache, store.bytes_missing(data.tagged.photos, bool(data.lacks_boxes().any())))
-        run = open_run(job.out, asked, job.origin | {"version": version("tag2box")}, job.resume, team)
-        run.metrics["skipped"] = dict(dataset.skipped)
-        yield run, store
+    store = FeatureStore(*frozen, cache_folder(job.cache), team.device) if frozen else None
+    if store:
+        require_space(store.cache, store.bytes_missing(data.tagged.photos, bool(data.lacks_boxes().any())))
+    run = open_run(job.out, asked, job.origin | {"version": version("tag2box")}, job.resume, team)
+    run.metrics["skipped"] = dict(dataset.skipped)
+    return run, store
 
 
 def prepare(

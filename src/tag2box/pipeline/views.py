@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from tag2box.boxes import LabelledBoxes
+from tag2box.compute import fast_dtype
 from tag2box.data.images import Size, load_image
 from tag2box.data.tagged import TaggedPhotos
 from tag2box.grid import augment
@@ -91,4 +92,5 @@ class Views:
         device = batch.run.team.device
         table = torch.from_numpy(np.concatenate(rows)).float().to(device)
         truths = Truths(table[:, 0].long(), table[:, 1:5], table[:, 5].long(), table[:, 6])
-        return canvases.to(device), truths, hints.to(device)
+        dtype = fast_dtype(device)
+        return canvases.to(device, dtype if self.store else None), truths, hints.to(device, dtype)
