@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from tag2box.api import anchors, cache, check, demo, distill, eval, export, label, load, predict, stream, train
+from tag2box.api import anchors, cache, check, demo, distill, eval, export, label, load, predict, review, stream, train
 from tag2box.errors import Tag2BoxError
 
 if TYPE_CHECKING:
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Detections", "Tag2BoxError", "anchors", "cache", "check", "demo", "distill", "eval", "export", "label", "load",
-    "predict", "stream", "train",
+    "predict", "review", "stream", "train",
 ]  # fmt: skip
 
 

@@ -68,6 +68,12 @@ def read(data: PathLike, default_splits: Sequence[str] = (), **reading: Unpack[R
     return read_dataset(_path(data), default_splits=default_splits, **options)  # type: ignore[arg-type]
 
 
+def _origin(record: Mapping[str, Any], data: PathLike | None, reading: Reading) -> dict[str, Any]:
+    """Where the data is and how to read it: as given, or else as in the `record` of a run."""
+    options = _plain(reading) if data else record["reading"] | _plain(reading)
+    return {"data": str(_path(data or record["data"]).absolute()), "reading": options}
+
+
 def _model_file(model: PathLike) -> Path:
     from tag2box.stored import MODEL_FILE
 
@@ -142,12 +148,9 @@ def distill(
     from tag2box.pipeline.training import Job
 
     record, teacher = read_record(_path(run)), _model_file(run)
-    options = _plain(reading) if data else record["reading"] | _plain(reading)
-    source = _path(data or record["data"]).absolute()
-    origin = {"data": str(source), "reading": options}
-    settings = resolve(STUDENT, set)
+    origin, settings = _origin(record, data, reading), resolve(STUDENT, set)
     job = Job(_path(out), STUDENT, settings, record["labels"], seed, device, _optional_path(cache), resume, origin)
-    return distill_run(teacher, read(source, TRAINING_SPLITS, **options), job)
+    return distill_run(teacher, read(origin["data"], TRAINING_SPLITS, **origin["reading"]), job)
 
 
 def demo(out: PathLike | None = None, *, device: str | None = None, set: Overrides = ()) -> Finished:
@@ -190,11 +193,15 @@ def eval(
     device: str | None = None,
     **reading: Unpack[Reading],
 ) -> Evaluation:
-    """Score a model against true boxes. `metric` is "voc07", "voc", "coco" or "corloc"."""
+    """Score a model against true boxes. `metric` is "voc07", "voc", "coco" or "corloc". `out` gets a report."""
     from tag2box.evaluation.judging import evaluate
 
-    dataset = read(data, SCORING_SPLITS, **reading)
-    return evaluate(load(model, device=device), dataset, metric, size, _optional_path(out))
+    dataset, metrics = read(data, SCORING_SPLITS, **reading), None
+    if isinstance(model, str | os.PathLike) and _path(model).is_dir():
+        from tag2box.pipeline.run import Finished, is_finished
+
+        metrics = Finished.read(_path(model)).metrics if is_finished(_path(model)) else None
+    return evaluate(load(model, device=device), dataset, metric, size, _optional_path(out), metrics)
 
 
 def label(
@@ -211,6 +218,27 @@ def label(
 
     dataset = read(data, **reading)
     return labelling.label(load(model, device=device), dataset, format, _path(out))
+
+
+def review(
+    run: PathLike,
+    data: PathLike | None = None,
+    *,
+    n: int = 50,
+    format: str,
+    out: PathLike,
+    device: str | None = None,
+    cache: PathLike | None = None,
+    **reading: Unpack[Reading],
+) -> Written:
+    """Write the `n` images whose boxes are most worth correcting, with the model's boxes. `data` as for `distill`."""
+    from tag2box.pipeline.reviewing import review_run
+    from tag2box.pipeline.run import read_record
+
+    record, model = read_record(_path(run)), _model_file(run)
+    origin = _origin(record, data, reading)
+    dataset = read(origin["data"], TRAINING_SPLITS, **origin["reading"])
+    return review_run(model, record, dataset, n, format, _path(out), device, _optional_path(cache))
 
 
 def anchors(

@@ -114,7 +114,7 @@ def eval(
     model: Model, data: Data,
     metric: Annotated[str | None, Option(help="voc07 (11-point), voc (all-point; default), coco or corloc.")] = None,
     size: Size = None,
-    out: Annotated[Path | None, Option(help="A new folder for the scores.")] = None,
+    out: Annotated[Path | None, Option(help="A new folder for the scores and a report.")] = None,
     split: Split = None, classes: Classes = None, background: Background = None, boxes: Boxes = None,
     images: Images = None, image_column: ImageColumn = None, tag_column: TagColumn = None,
     device: Device = None, as_json: Json = False,
@@ -133,6 +133,21 @@ def label(
 ) -> None:  # fmt: skip
     """Write boxes for a whole data set, for other tools."""
     _show(api.label(**_options(locals())))
+
+
+@app.command()
+def review(
+    run: Annotated[Path, Argument(help="A run folder.")],
+    format: Annotated[str, Option(help="cvat or label-studio; also coco, voc or yolo.")],
+    out: Out,
+    data: Annotated[Path | None, Argument(help="Photos, tagged or not.  [default: the run's own]")] = None,
+    n: Annotated[int | None, Option("-n", help="How many images.  [default: 50]")] = None,
+    split: Split = None, classes: Classes = None, background: Background = None, boxes: Boxes = None,
+    images: Images = None, image_column: ImageColumn = None, tag_column: TagColumn = None,
+    device: Device = None, cache: Cache = None,
+) -> None:  # fmt: skip
+    """Choose the images most worth correcting by hand."""
+    _show(api.review(**_options(locals())))
 
 
 @app.command()

@@ -9,7 +9,7 @@ from tag2box.errors import Tag2BoxError
 from tag2box.sizing import Sizing
 
 MODEL_FORMAT = 1
-MODEL_FILE = "model.safetensors"
+MODEL_FILE, REPORT_FILE = "model.safetensors", "report.html"
 METADATA_KEY = "tag2box"
 
 

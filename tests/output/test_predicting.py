@@ -50,8 +50,9 @@ def film(path, ticks, time_base=Fraction(1, 25), image=None, rotation=0, aspect=
     image = image or scene()
     with av.open(str(path), "w", options=options) as container:
         stream = container.add_stream("libx264", rate=1 / time_base, options={"bf": "0"})
-        stream.width, stream.height = image.size
-        stream.pix_fmt = "yuv444p"
+        stream.codec_context.width, stream.codec_context.height = image.size
+        stream.codec_context.pix_fmt = "yuv444p"
+        container.metadata["title"] = "caf\udce9"  # not UTF-8, as from an old camera
         if aspect:
             stream.codec_context.sample_aspect_ratio = aspect
         if rotation:
@@ -171,7 +172,8 @@ def test_annotated_video_keeps_times_and_colours_and_suits_a_browser(tmp_path, t
     with av.open(path) as container:
         stream = container.streams.video[0]
         frames = list(container.decode(stream))
-        assert (stream.codec.name, stream.pix_fmt, stream.width, stream.height) == ("h264", "yuv420p", 98, 66)
+        codec = stream.codec_context
+        assert (codec.name, codec.pix_fmt, codec.width, codec.height) == ("h264", "yuv420p", 98, 66)
         assert stream.duration * stream.time_base == (ticks[-1] + 1 - ticks[0]) * time_base
     assert [frame.time for frame in frames] == pytest.approx(times)
     assert frames[0].to_image().getpixel((80, 50)) == pytest.approx((200, 30, 30), abs=6)

@@ -59,7 +59,9 @@ def test_the_readmes_examples_run(tmp_path, squares, new_squares, brief, resnet,
     Image.open(new_squares / "000.png").save("photo.jpg")
     readme = (ROOT / "README.md").read_text()
     extra = {"train": as_options(brief), "distill": as_options({"backbone": resnet, "side": 64, "grid.steps": 2})}
-    lines = [shlex.split(line, comments=True)[1:] for line in re.findall(r"^tag2box .*", readme, re.MULTILINE)]
+    lines = [
+        shlex.split(line, comments=True)[1:] for line in re.findall(r"^tag2box (?!trains).*", readme, re.MULTILINE)
+    ]
     for line in lines:
         invoke(*line, *extra.get(line[0], []))
     assert {line[0] for line in lines} >= {"check", "train", "predict", "label", "distill", "export"}

@@ -13,8 +13,8 @@ import hashlib, os, pathlib, sys
 from tag2box import cli
 from tag2box.pipeline import grid_stage
 
-def train_grid(run, model, views, real=grid_stage.train_grid):
-    real(run, model, views)
+def train_grid(run, model, *others, real=grid_stage.train_grid):
+    real(run, model, *others)
     weights = b"".join(weight.detach().numpy().tobytes() for weight in model.parameters())
     pathlib.Path(f"rank-{os.environ['RANK']}").write_text(hashlib.sha256(weights).hexdigest())
 

@@ -24,7 +24,8 @@ def test_the_default_thresholds_draw_about_one_box_for_each_object(run, new_squa
 
 
 def test_a_run_folder_holds_its_settings_metrics_model_and_pictures(run):
-    assert sorted(p.name for p in run.folder.iterdir()) == ["examples", "metrics.json", "model.safetensors", "run.json"]
+    names = sorted(path.name for path in run.folder.iterdir())
+    assert names == ["examples", "metrics.json", "model.safetensors", "report.html", "run.json"]
     record = json.loads((run.folder / "run.json").read_text())
     assert (record["format"], record["recipe"], record["settings"]["segmenter"]) == (1, "quick", None)
     assert run.metrics["images"]["held_out"] >= 6

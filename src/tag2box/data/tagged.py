@@ -56,6 +56,12 @@ class TrainingSet:
     def of(cls, samples: Sequence[Sample], classes: Sequence[str]) -> "TrainingSet":
         return cls(TaggedPhotos.of(samples, classes), tuple(_drawn(sample, classes) for sample in samples))
 
+    @classmethod
+    def for_model(cls, dataset: Dataset, classes: Sequence[str]) -> "TrainingSet":
+        """For a trained model's classes. Photos whose labels never name a class say nothing about it."""
+        unnamed = frozenset(classes) - set(dataset.classes)
+        return cls.of([replace(sample, unknown=sample.unknown | unnamed) for sample in dataset.samples], classes)
+
     def __len__(self) -> int:
         return len(self.drawn)
 

@@ -43,8 +43,8 @@ def read_frames(path: Path) -> Iterator[Frame]:
     """Stream the frames as a player shows them. Raises `UnreadableImage` at the point where decoding fails."""
     av = require_av(path)
     try:
-        # An absolute path, because FFmpeg reads a name such as `12:30.mp4` as a protocol.
-        with av.open(str(path.absolute()), metadata_errors="ignore") as container:
+        # Given as a string, a name such as `12:30.mp4` would be read as a protocol.
+        with av.open(path, options={"protocol_whitelist": "file"}) as container:
             if (stream := container.streams.best("video")) is None:
                 raise UnreadableImage(path, "it has no video track")
             yield from track(_decode(container, stream), path.name, stream.frames or None)
@@ -72,9 +72,9 @@ class VideoWriter:
         self.container = container
         rate = (1 / first.duration).limit_denominator(1001)
         self.stream = container.add_stream("libx264", rate=rate, options={"crf": "20", "preset": "veryfast"})
-        self.stream.width, self.stream.height = (side + side % 2 for side in first.image.size)  # yuv420p needs even
-        self.stream.pix_fmt = "yuv420p"
         codec = self.stream.codec_context
+        codec.width, codec.height = (side + side % 2 for side in first.image.size)  # yuv420p needs even
+        codec.pix_fmt = "yuv420p"
         codec.time_base = self.stream.time_base = TICK
         codec.colorspace = codec.color_primaries = codec.color_trc = BT709
         codec.max_b_frames = 0  # With reordered frames, an MP4 of variable rate gets a wrong length.
@@ -84,7 +84,7 @@ class VideoWriter:
     def write(self, frame: Frame) -> None:
         from av import VideoFrame
 
-        size = {"width": self.stream.width, "height": self.stream.height}
+        size = {"width": self.stream.codec_context.width, "height": self.stream.codec_context.height}
         picture = VideoFrame.from_image(frame.image).reformat(**size, format="yuv420p", dst_colorspace="ITU709")
         picture.time_base = TICK
         picture.pts = self.last_tick = max(round(frame.time / TICK), self.last_tick + 1)
@@ -105,7 +105,7 @@ def writing_video(path: Path, first: Frame) -> Iterator[VideoWriter]:
     """An H.264 MP4, sized for `first`, with its index at the front so that a browser starts it while it downloads."""
     with (
         replacing(path) as partial,
-        require_av(path).open(str(partial.absolute()), "w", "mp4", options={"movflags": "+faststart"}) as container,
+        require_av(path).open(partial, "w", "mp4", options={"movflags": "+faststart"}) as container,
     ):
         writer = VideoWriter(container, first)
         yield writer

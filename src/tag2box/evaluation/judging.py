@@ -1,6 +1,6 @@
 """Scoring a detector on a data set."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from tag2box.evaluation.scores import Score, can_be_scored, require_metric, scor
 from tag2box.files import require_unused, write_json
 from tag2box.outputs import require_outside
 from tag2box.progress import say, track
+from tag2box.stored import REPORT_FILE
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,15 @@ class Evaluation(Score):
         return f"{super().text()}\nOn {self.images} images.{unread}"
 
 
-def evaluate(detector: Detector, dataset: Dataset, metric: str, size: int | None, out: Path | None) -> Evaluation:
+def evaluate(
+    detector: Detector,
+    dataset: Dataset,
+    metric: str,
+    size: int | None = None,
+    out: Path | None = None,
+    run_metrics: Mapping[str, Any] | None = None,
+) -> Evaluation:
+    """`out` gets the scores and a report, which also tells of the model's training if its `run_metrics` are given."""
     require_metric(metric)
     if out:
         require_outside(out, dataset.root)
@@ -55,5 +64,14 @@ def evaluate(detector: Detector, dataset: Dataset, metric: str, size: int | None
             found.append(result)
     evaluation = Evaluation(**vars(score(seen, found, classes, metric)), images=len(seen), skipped=skipped)
     if out:
-        write_json(out / "scores.json", evaluation.to_json())
+        from tag2box.report.accuracy import box_accuracy
+        from tag2box.report.gallery import Seen
+        from tag2box.report.page import write_report
+
+        results_seen = list(map(Seen, seen, found))
+        thresholds = {name: float(detector.thresholds[detector.classes.index(name)]) for name in classes}
+        accuracy = box_accuracy(results_seen, evaluation, thresholds)
+        write_json(out / "scores.json", evaluation.to_json() | {"mistakes": accuracy.mistakes})
+        write_report(out, f"Scores on {dataset.root.name}", run_metrics, results_seen, thresholds, accuracy)
+        say(f"The report is {out / REPORT_FILE}.")
     return evaluation

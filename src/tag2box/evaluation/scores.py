@@ -44,6 +44,11 @@ def can_be_scored(sample: Sample) -> bool:
     return sample.objects is not None or sample.tags == frozenset()
 
 
+def has_truth(samples: Sequence[Sample], classes: Sequence[str]) -> bool:
+    """Whether there is any object of these classes to find."""
+    return bool(gather_truths(samples, classes).required.any())
+
+
 def require_metric(metric: str) -> None:
     if metric not in PROTOCOLS:
         raise Tag2BoxError(f"There is no metric called {metric!r}. Choose one of: {', '.join(PROTOCOLS)}.")

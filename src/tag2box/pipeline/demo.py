@@ -33,7 +33,7 @@ def run_demo(out: Path | None, device: str | None, changes: Mapping[str, Any] | 
             shutil.copytree(scenes, kept)
             for _ in predict_sources(detector, [kept / "test"], out=folder / "predictions"):
                 pass
-            scores = evaluate(detector, read_dataset(kept / "test"), "voc", None, None)
+            scores = evaluate(detector, read_dataset(kept / "test"), "voc")
             title = f"Box AP on {scores.images} new scenes (VOC all-point, IoU 0.5)"
             return {"compared": {title: scores.per_class | {"mean": scores.mean}}}
 

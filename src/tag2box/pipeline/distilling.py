@@ -7,19 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from tag2box.backbones.extractors import PatchBackbone
 from tag2box.boxes import LabelledBoxes
 from tag2box.data.samples import Dataset
 from tag2box.data.summary import summarise
 from tag2box.data.tagged import PRESENT, TaggedPhotos, TrainingSet, restrict
 from tag2box.errors import Tag2BoxError
-from tag2box.evaluation.scores import score
+from tag2box.evaluation.scores import has_truth, score
 from tag2box.evaluation.thresholds import best_scores, tag_f1
 from tag2box.files import file_digest
 from tag2box.pipeline.features import FeatureStore
-from tag2box.pipeline.finishing import conclude
+from tag2box.pipeline.finishing import Evidence, conclude
 from tag2box.pipeline.grid_stage import train_grid_detector
-from tag2box.pipeline.models import make_detector, read_model
+from tag2box.pipeline.models import frozen_backbone, make_detector, read_model
 from tag2box.pipeline.run import Finished
 from tag2box.pipeline.team import Team
 from tag2box.pipeline.torch_detector import TorchDetector
@@ -38,15 +37,10 @@ def _distill(teacher_file: Path, dataset: Dataset, job: Job, team: Team) -> Fini
     if not job.settings.train_backbone or job.settings.detector != "grid":
         raise Tag2BoxError("A student is a grid detector on pixels. Leave train_backbone and detector out of --set.")
     allowed = restrict(dataset, "tags" if job.labels == "tags" else "all")
-    say(summarise(allowed).text())
-    # Photos whose labels never name a class say nothing about it.
-    unnamed = frozenset(card.classes) - set(dataset.classes)
-    data = TrainingSet.of([replace(s, unknown=s.unknown | unnamed) for s in allowed.samples], card.classes)
-    backbone = network.backbone
-    frozen = (backbone, card.sizing.side) if isinstance(backbone, PatchBackbone) else None
-    if frozen and card.sizing.multiple != 2 * frozen[0].strides[-1]:  # it was trained on pixels, at other sizes
-        frozen = None
-    run, store = start(job, team, dataset, data, frozen, teacher=file_digest(teacher_file))
+    summary = summarise(allowed)
+    say(summary.text())
+    data = TrainingSet.for_model(allowed, card.classes)
+    run, store = start(job, team, summary, data, frozen_backbone(card, network), teacher=file_digest(teacher_file))
     teacher = make_detector(card, network, run.team.device)
     data, held = prepare(run, data, store, job.settings)
 
@@ -59,8 +53,9 @@ def _distill(teacher_file: Path, dataset: Dataset, job: Job, team: Team) -> Fini
     # Untagged photos are balanced by what the teacher saw in them.
     shown = np.array([np.isin(np.arange(len(card.classes)), one.classes[one.weights > 0]) for one in labels])
     taught = replace(data.tagged, tags=shown.astype(np.int8))
-    student = train_grid_detector(run, store, taught, labels, job.settings)
-    return conclude(run, *student, None, taught, held, partial(_compare, teacher, store, held, dataset))
+    student = train_grid_detector(run, store, taught, labels, job.settings, data.precious())
+    compare = partial(_compare, teacher, store, held, dataset)
+    return conclude(run, *student, None, Evidence(allowed, taught, held), compare)
 
 
 def _compare(
@@ -79,7 +74,7 @@ def _compare(
         }
     by_name = {sample.name: sample for sample in dataset.samples}
     samples = [by_name[photo.name] for photo in held.photos]
-    if any(s.objects and set(s.objects.labels) & (s.tags or set()) & set(held.classes) for s in samples):
+    if has_truth(samples, held.classes):
         compared["Box mAP on them (VOC all-point, IoU 0.5)"] = {
             name: score(samples, results, held.classes, "voc").mean for name, results in found.items()
         }

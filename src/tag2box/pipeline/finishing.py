@@ -1,7 +1,7 @@
-"""The end of every run: thresholds from the held-out tags, the model file, pictures and metrics."""
+"""The end of every run: thresholds from the held-out tags, the model file, pictures, the report and metrics."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from tag2box.data.tagged import PRESENT, TaggedPhotos
-from tag2box.detections import Detections
+from tag2box.data.samples import Dataset, Sample
+from tag2box.data.tagged import PRESENT, Photo, TaggedPhotos
+from tag2box.evaluation.scores import can_be_scored, has_truth, score
 from tag2box.evaluation.thresholds import best_scores, fit_thresholds, tag_scores
 from tag2box.files import replacing
 from tag2box.outputs import contained, distinct
@@ -18,47 +19,85 @@ from tag2box.pipeline.features import FeatureStore
 from tag2box.pipeline.models import make_detector, save_model
 from tag2box.pipeline.run import EXAMPLES, Finished, Run
 from tag2box.pipeline.torch_detector import TorchDetector
+from tag2box.report.accuracy import box_accuracy
+from tag2box.report.gallery import Seen
+from tag2box.report.page import write_report
 from tag2box.stored import MODEL_FILE, Card
 
 EXAMPLE_COUNT, EXAMPLE_SIDE = 16, 1024
+GALLERY_IMAGES = 8  # of each class. Training images make up for held-out ones
 
 # Adds to a run's metrics once its detector exists. Only the leading process calls it.
 Appraisal = Callable[[TorchDetector], dict[str, Any]]
 
 
+@dataclass(frozen=True)
+class Evidence:
+    """What a trained model is judged by."""
+
+    dataset: Dataset  # with only the labels that the run may see
+    trained: TaggedPhotos
+    held: TaggedPhotos
+    class_maps: Callable[[Photo], np.ndarray] | None = None  # (rows, columns, C)
+
+    def more_to_show(self) -> Sequence[Photo]:
+        """Training images of the classes that have few held-out ones, spread evenly over the data."""
+        chosen: set[int] = set()
+        for present, held in zip((self.trained.tags == PRESENT).T, (self.held.tags == PRESENT).sum(0), strict=True):
+            members = np.flatnonzero(present)
+            count = np.clip(GALLERY_IMAGES - held, 0, len(members))
+            chosen.update(members[np.linspace(0, len(members), count, endpoint=False).astype(int)])
+        return [self.trained.photos[index] for index in sorted(chosen or {0})]
+
+
 def conclude(
-    run: Run,
-    card: Card,
-    model: nn.Module,
-    store: FeatureStore | None,
-    trained: TaggedPhotos,
-    held: TaggedPhotos,
-    appraise: Appraisal | None,
+    run: Run, card: Card, model: nn.Module, store: FeatureStore | None, evidence: Evidence, appraise: Appraisal | None
 ) -> Finished:
     """`store` holds the model's own features, if its backbone is frozen."""
-    detector = make_detector(card, model, run.team.device)
-    best = best_scores(
-        run.team.map(partial(detector.predict_photo, store=store), held.photos, "Thresholds"), len(card.classes)
-    )
+    detector, held = make_detector(card, model, run.team.device), evidence.held
+    photos = [*held.photos, *evidence.more_to_show()]
+    found = run.team.map(partial(detector.predict_photo, store=store), photos, "Thresholds")
+    best = best_scores(found[: len(held)], len(card.classes))
     thresholds = fit_thresholds(best, held.tags)
     card, detector.thresholds = replace(card, thresholds=tuple(thresholds.tolist())), thresholds.astype(np.float32)
     run.metrics["held_out_tags"] = dict(zip(card.classes, tag_scores(best, held.tags, thresholds), strict=True))
 
     def publish() -> Finished:
         save_model(run.folder / MODEL_FILE, card, model)
-        draw_examples(detector, held if len(held) >= 4 else trained, run.folder / EXAMPLES)
-        return run.finish(appraise(detector) if appraise else {})
+        samples = {sample.name: sample for sample in evidence.dataset.samples}
+        seen = [Seen(samples[photo.name], found[i], trained_on=i >= len(held)) for i, photo in enumerate(photos)]
+        draw_examples(seen[: len(held)] if len(held) >= 4 else seen, thresholds, run.folder / EXAMPLES)
+        run.metrics.update(appraise(detector) if appraise else {})
+        _report(run, card, seen, evidence)
+        return run.finish()
 
     return run.team.from_leader(publish)
 
 
-def draw_examples(detector: TorchDetector, data: TaggedPhotos, folder: Path) -> None:
+def _report(run: Run, card: Card, seen: Sequence[Seen], evidence: Evidence) -> None:
+    thresholds, accuracy, maps = dict(zip(card.classes, card.thresholds, strict=True)), None, evidence.class_maps
+    known = [one for one in seen if not one.trained_on and can_be_scored(one.sample)]
+    if has_truth([one.sample for one in known], card.classes):
+        scores = score([one.sample for one in known], [one.found for one in known], card.classes, "voc")
+        accuracy = box_accuracy(known, scores, thresholds)
+        title = f"Box mAP on {len(known)} held-out images (VOC all-point, IoU 0.5)"
+        run.metrics.setdefault("compared", {title: {"mean": scores.mean}})
+
+    def class_map(sample: Sample, name: str) -> np.ndarray:
+        assert maps
+        return maps(Photo.of(sample))[..., card.classes.index(name)]
+
+    name = run.folder.resolve().name
+    write_report(run.folder, name, run.results(), seen, thresholds, accuracy, class_map if maps else None)
+
+
+def draw_examples(seen: Sequence[Seen], thresholds: np.ndarray, folder: Path) -> None:
     """The classes take turns, so that rare ones are shown too."""
-    present = data.tags == PRESENT
-    turns = np.where(present, present.cumsum(0), len(data) + 1).min(1)
-    photos = [data.photos[index] for index in np.argsort(turns, kind="stable")[:EXAMPLE_COUNT]]
-    names = distinct(contained(Path(photo.name).name).with_suffix(".jpg") for photo in photos)
-    for name, found in zip(names, detector.predict_many(photo.path for photo in photos), strict=True):
-        if isinstance(found, Detections):
-            with replacing(folder / name) as file:
-                found.draw(max_side=EXAMPLE_SIDE).save(file, quality=88)
+    present = np.array([[name in (one.sample.tags or ()) for name in one.found.classes] for one in seen])
+    turns = np.where(present, present.cumsum(0), len(seen) + 1).min(1)
+    shown = [seen[index] for index in np.argsort(turns, kind="stable")[:EXAMPLE_COUNT]]
+    names = distinct(contained(Path(one.sample.name).name).with_suffix(".jpg") for one in shown)
+    for name, one in zip(names, shown, strict=True):
+        drawn = one.found[one.found.confidence >= thresholds[one.found.class_id]]
+        with replacing(folder / name) as file:
+            drawn.draw(max_side=EXAMPLE_SIDE).save(file, quality=88)

@@ -30,7 +30,12 @@ STAGE = "grid detector"
 
 
 def train_grid_detector(
-    run: Run, store: FeatureStore | None, data: TaggedPhotos, labels: Sequence[LabelledBoxes], settings: Settings
+    run: Run,
+    store: FeatureStore | None,
+    data: TaggedPhotos,
+    labels: Sequence[LabelledBoxes],
+    settings: Settings,
+    favoured: np.ndarray,
 ) -> tuple[Card, nn.Module]:
     """`store` has the features to train on or, for a detector on pixels, to imitate."""
     grid = settings.grid
@@ -41,7 +46,7 @@ def train_grid_detector(
         sizing = Sizing(settings.side, max(32, backbone.strides[-1]))
         views = Views(data, labels, sizing, grid, None, store if grid.hint_weight else None)
     model = build_model(run, backbone, data, labels, views.sizing, grid)
-    train_grid(run, model, views)
+    train_grid(run, model, views, plan_batches(data, grid, run.rng(STAGE), favoured=favoured))
     counts = np.bincount(np.concatenate([one.classes[one.weights > 0] for one in labels]), minlength=len(data.classes))
     run.metrics["boxes_taught"] = dict(zip(data.classes, counts.tolist(), strict=True))
     run.metrics["anchors"] = model.top.head.anchors.round().tolist()
@@ -71,7 +76,7 @@ def hint_loss(imitation: Tensor, hints: Tensor) -> Tensor:
     return (1 - products[0] * (products[1] * products[2]).clamp(min=1e-6).rsqrt()).mean()  # F.cosine_similarity is slow
 
 
-def train_grid(run: Run, model: GridModel, views: Views) -> None:
+def train_grid(run: Run, model: GridModel, views: Views, plan: np.ndarray) -> None:
     settings, device, top = views.settings, run.team.device, model.top
     trained = nn.ModuleDict({"top": top} if views.store else {"top": top, "backbone": model.backbone})
     if not views.store and not settings.train_early:
@@ -97,4 +102,4 @@ def train_grid(run: Run, model: GridModel, views: Views) -> None:
         return settings.backbone_rate if name.startswith("backbone.") else 1.0
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        fit(run, STAGE, trained, plan_batches(views.data, settings, run.rng(STAGE)), loss, settings, rate_factor)
+        fit(run, STAGE, trained, plan, loss, settings, rate_factor)

@@ -7,7 +7,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import nn
 
-from tag2box.backbones.extractors import BackboneSpec, build_backbone
+from tag2box.backbones.extractors import Backbone, BackboneSpec, PatchBackbone, build_backbone
 from tag2box.compute import choose_device
 from tag2box.errors import Tag2BoxError
 from tag2box.files import write_bytes
@@ -23,6 +23,13 @@ def make_detector(card: Card, model: nn.Module, device: torch.device) -> TorchDe
     from tag2box.pipeline.proposal_models import PAPER_KIND, PaperDetector, RegionDetector  # numba is slow to import
 
     return (PaperDetector if card.network["kind"] == PAPER_KIND else RegionDetector)(card, model, device)
+
+
+def frozen_backbone(card: Card, model: nn.Module) -> tuple[Backbone, int] | None:
+    """The model's transformer and its side, if the model reads features as they are cached."""
+    backbone = model.backbone
+    is_frozen = isinstance(backbone, PatchBackbone) and card.sizing.multiple == 2 * backbone.strides[-1]
+    return (backbone, card.sizing.side) if is_frozen else None  # type: ignore[return-value]
 
 
 def open_detector(path: Path, device: str | None) -> TorchDetector:

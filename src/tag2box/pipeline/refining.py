@@ -28,6 +28,7 @@ def train_weak(
     data: TaggedPhotos,
     given: Sequence[LabelledBoxes] | None,
     settings: Weak,
+    favoured: np.ndarray | None = None,
 ) -> None:
     """`given` are each image's fixed boxes, for a first branch that they teach."""
     device, how = run.team.device, model.head.refinement
@@ -47,7 +48,8 @@ def train_weak(
     def rate_factor(name: str) -> float:
         return settings.branch_rate if name.startswith("head.branches.") else 1.0
 
-    fit(run, stage, model, plan_batches(data, settings, run.rng(stage), settings.balance), loss, settings, rate_factor)
+    plan = plan_batches(data, settings, run.rng(stage), settings.balance, favoured)
+    fit(run, stage, model, plan, loss, settings, rate_factor)
 
 
 def train_refiner(
@@ -58,6 +60,7 @@ def train_refiner(
     given: Sequence[LabelledBoxes] | None,
     settings: Weak,
     stage: str = STAGE,
+    favoured: np.ndarray | None = None,
 ) -> Refiner:
     """Over cached features. Each image has its `proposals` (P, 4), as fractions."""
     with run.seeded(stage):
@@ -66,5 +69,5 @@ def train_refiner(
     def forward(batch: Batch) -> WeakOutput:
         return model([store.features(data.photos[i]) for i in batch.images], [proposals[i] for i in batch.images])
 
-    train_weak(run, stage, model, forward, data, given, settings)
+    train_weak(run, stage, model, forward, data, given, settings, favoured)
     return model

@@ -19,7 +19,7 @@ from torch import Tensor
 from tag2box.errors import Tag2BoxError
 from tag2box.files import PARTIAL_PREFIX, is_used, write_bytes, write_json
 from tag2box.pipeline.team import Team
-from tag2box.stored import MODEL_FILE, require_format
+from tag2box.stored import MODEL_FILE, REPORT_FILE, require_format
 
 RUN_FORMAT = 1
 RECORD_FILE, METRICS_FILE, STAGES, EXAMPLES = "run.json", "metrics.json", "stages", "examples"
@@ -79,9 +79,12 @@ class Run:
             self.save(name, tensors)
         return tensors
 
-    def finish(self, more: dict[str, Any]) -> "Finished":
+    def results(self) -> dict[str, Any]:
+        return self.metrics | {"seconds": self.seconds, "curves": self.curves}
+
+    def finish(self) -> "Finished":
         """The metrics file marks the run as finished, after which its stages are of no use."""
-        metrics = self.metrics | more | {"seconds": self.seconds, "curves": self.curves}
+        metrics = self.results()
         if self.team.leads:
             write_json(self.folder / METRICS_FILE, metrics)
             shutil.rmtree(self.folder / STAGES, ignore_errors=True)
@@ -121,7 +124,8 @@ class Finished:
         for title, scores in self.metrics.get("compared", {}).items():
             lines.append(f"{title}: " + ", ".join(f"{name} {percent(value)}" for name, value in scores.items()))
         pictures = next(self.folder / name for name in ("predictions", EXAMPLES) if (self.folder / name).exists())
-        return "\n".join([*lines, f"The model is in {self.folder}, and pictures of its detections are in {pictures}."])
+        lines.append(f"The model is in {self.folder}, and pictures of its detections are in {pictures}.")
+        return "\n".join([*lines, f"Open {self.folder / REPORT_FILE} to see what it learned."])
 
 
 def is_finished(folder: Path) -> bool:

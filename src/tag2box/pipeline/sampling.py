@@ -9,6 +9,7 @@ from tag2box.pipeline.settings import Schedule
 
 MOST_REPEATS = 8
 MOST_EMPTY = 0.5  # images without objects, per image with some
+FAVOURED_SHARE = 0.25  # of all that is seen
 SORTED_BATCHES = 8
 MOST_HELD_OUT = 300
 
@@ -25,9 +26,21 @@ def image_weights(tags: np.ndarray) -> np.ndarray:
     return weights
 
 
-def plan_batches(data: TaggedPhotos, schedule: Schedule, rng: np.random.Generator, balance: bool = True) -> np.ndarray:
-    """Image indices (steps, batch). A batch holds images of like shape, so that little of it is padding."""
+def plan_batches(
+    data: TaggedPhotos,
+    schedule: Schedule,
+    rng: np.random.Generator,
+    balance: bool = True,
+    favoured: np.ndarray | None = None,
+) -> np.ndarray:
+    """Image indices (steps, batch). A batch holds images of like shape, so that little of it is padding.
+
+    The `favoured` (N,) images are those with drawn boxes among many without.
+    """
     weights = image_weights(data.tags) if balance else np.ones(len(data))
+    if favoured is not None and favoured.any():
+        wanted = FAVOURED_SHARE / (1 - FAVOURED_SHARE) * weights[~favoured].sum()
+        weights[favoured] *= np.clip(wanted / weights[favoured].sum(), 1, MOST_REPEATS)
     steps = schedule.count_steps(weights.sum())
     needed = steps * schedule.batch
     epochs: list[np.ndarray] = []

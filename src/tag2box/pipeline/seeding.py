@@ -93,9 +93,7 @@ def _seed_image(
     return Seeds(boxes[~np.tril(pairwise_iou(boxes, boxes) > SAME_PROPOSAL, -1).any(1)], chosen)
 
 
-def find_seeds(run: Run, store: FeatureStore, data: TaggedPhotos, settings: Settings) -> list[Seeds]:
-    maps = train_class_maps(run, store, data, settings.class_maps)
-
+def find_seeds(run: Run, store: FeatureStore, maps: ClassMaps, data: TaggedPhotos, settings: Settings) -> list[Seeds]:
     @cache
     def segmenter() -> "Segmenter | None":
         if not settings.segmenter:

@@ -14,13 +14,13 @@ from tag2box.backbones.extractors import DARKNET, Backbone, load_backbone
 from tag2box.backbones.pretrained import pretrained_folder
 from tag2box.data.images import UnreadableImage, load_image
 from tag2box.data.samples import Dataset
-from tag2box.data.summary import require_teachable, summarise
+from tag2box.data.summary import Summary, require_teachable, summarise
 from tag2box.data.tagged import Photo, TaggedPhotos, TrainingSet, restrict
 from tag2box.errors import Tag2BoxError
 from tag2box.outputs import require_outside
 from tag2box.pipeline.cache import cache_folder, require_space
 from tag2box.pipeline.features import FeatureStore
-from tag2box.pipeline.finishing import Appraisal, conclude
+from tag2box.pipeline.finishing import Appraisal, Evidence, conclude
 from tag2box.pipeline.grid_stage import train_grid_detector
 from tag2box.pipeline.proposal_stage import train_proposal_detector
 from tag2box.pipeline.run import Finished, Run, is_finished, open_run, require_free
@@ -68,20 +68,23 @@ def _train(dataset: Dataset, job: Job, appraise: Appraisal | None, team: Team) -
     if not on_grid and job.labels == "boxes":
         raise Tag2BoxError(f"The recipe {job.recipe} learns from tags only. Leave out --labels boxes.")
     dataset = restrict(dataset, job.labels if on_grid or job.labels != "all" else "tags")
-    say(summarise(dataset).text())
+    summary = summarise(dataset)
+    say(summary.text())
     require_teachable(dataset, classes_given="classes" in job.origin["reading"])
     seen = {name for sample in dataset.samples for name in sample.tags or ()}
     classes = [name for name in dataset.classes if name in seen]
     data = TrainingSet.of([sample for sample in dataset.samples if sample.tags is not None], classes)
     weak = bool(data.lacks_boxes().any())
-    run, store = start(job, team, dataset, data, _frozen_backbone(settings, weak and on_grid))
+    run, store = start(job, team, summary, data, _frozen_backbone(settings, weak and on_grid))
     data, held = prepare(run, data, store, settings, regions=weak)
+    maps = None
     if on_grid:
-        labels = boxes_from_tags(run, store, data, settings) if weak and store else data.drawn
-        card, model = train_grid_detector(run, store, data.tagged, labels, settings)
+        labels, maps = boxes_from_tags(run, store, data, settings) if weak and store else (data.drawn, None)
+        card, model = train_grid_detector(run, store, data.tagged, labels, settings, data.precious())
     else:
         card, model = train_proposal_detector(run, store, cache_folder(job.cache), data.tagged, settings)
-    return conclude(run, card, model, None if settings.train_backbone else store, data.tagged, held, appraise)
+    own_store = None if settings.train_backbone else store
+    return conclude(run, card, model, own_store, Evidence(dataset, data.tagged, held, maps), appraise)
 
 
 def _frozen_backbone(settings: Settings, pseudo_boxes: bool) -> tuple[Backbone, int] | None:
@@ -95,7 +98,7 @@ def _frozen_backbone(settings: Settings, pseudo_boxes: bool) -> tuple[Backbone, 
 
 
 def start(
-    job: Job, team: Team, dataset: Dataset, data: TrainingSet, frozen: tuple[Backbone, int] | None, **inputs: str
+    job: Job, team: Team, summary: Summary, data: TrainingSet, frozen: tuple[Backbone, int] | None, **inputs: str
 ) -> tuple[Run, FeatureStore | None]:
     """Claim the run folder, once nothing else stands in the way, and open the cache of the `frozen` backbone and side.
 
@@ -103,8 +106,9 @@ def start(
     """
     if job.seed < 0:
         raise Tag2BoxError(f"--seed must not be negative, and {job.seed} is.")
-    require_outside(job.out, dataset.root)
-    require_outside(cache_folder(job.cache), dataset.root, "--cache")
+    root = Path(summary.root)
+    require_outside(job.out, root)
+    require_outside(cache_folder(job.cache), root, "--cache")
     content = hashlib.sha256(repr([data.tagged.classes, [photo.digest for photo in data.tagged.photos]]).encode())
     for array in (data.tagged.tags, *(labels.rows() for labels in data.drawn)):
         content.update(array.tobytes())
@@ -116,7 +120,8 @@ def start(
     if store:
         require_space(store.cache, store.bytes_missing(data.tagged.photos, bool(data.lacks_boxes().any())))
     run = open_run(job.out, asked, job.origin | {"version": version("tag2box")}, job.resume, team)
-    run.metrics["skipped"] = dict(dataset.skipped)
+    run.metrics["data"] = summary.to_json() | {"root": root.name}
+    run.metrics["skipped"] = run.metrics["data"].pop("skipped")
     return run, store
 
 

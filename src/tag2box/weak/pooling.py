@@ -2,17 +2,41 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 BINS, MARGIN = 6, 0.3
 NARROW, WIDTH = 32, 256
+LEAST_BIN = 0.05  # in cells. A smaller one would be lost in the rounding of its sums
 
 
-def bin_weights(start: Tensor, stop: Tensor, bins: int, cells: int) -> Tensor:
-    """The share of each of `bins` equal parts of [start, stop] in each cell: (B, P) -> (B, P, bins, cells)."""
-    step = ((stop - start).clamp(min=1e-3) / bins)[..., None, None]
-    low = start[..., None, None] + step * torch.arange(bins, device=start.device)[:, None]
+def cell_shares(start: Tensor, stop: Tensor, cells: int) -> Tensor:
+    """The share of [start, stop] that lies in each cell: (B, P) -> (B, P, cells)."""
     edges = torch.arange(cells + 1, device=start.device)
-    return ((edges - low) / step).clamp(0, 1).diff(dim=-1)
+    return ((edges - start[..., None]) / (stop - start).clamp(min=1e-3)[..., None]).clamp(0, 1).diff(dim=-1)
+
+
+def bin_means(features: Tensor, boxes: Tensor, bins: int) -> Tensor:
+    """The exact mean over each bin, with zeros outside the map: (B, rows, columns, D), (B, P, 4) -> (B, P, y, x, D).
+
+    The sum above and left of any point is the bilinear interpolation of the summed-area table there.
+    """
+    batch, rows, columns, depth = features.shape
+    device = features.device
+    table = F.pad(features.float().cumsum(1).cumsum(2), (0, 0, 1, 0, 1, 0))
+    steps = ((boxes[..., 2:] - boxes[..., :2]) / bins).clamp(min=LEAST_BIN)
+    edges = boxes[..., :2, None] + steps[..., None] * torch.arange(bins + 1, device=device)
+    neighbours, shares = [], []
+    for edge, cells in zip(edges.unbind(2), (columns, rows), strict=True):
+        edge = edge.clamp(0, cells)
+        low = edge.floor().clamp(max=cells - 1)
+        neighbours.append(torch.stack([low, low + 1], -1).long())
+        shares.append(torch.stack([low + 1 - edge, edge - low], -1))
+    (x, y), (across, down) = neighbours, shares
+    y = y + (rows + 1) * torch.arange(batch, device=device).view(-1, 1, 1, 1)
+    index = y[..., :, None, :, None] * (columns + 1) + x[..., None, :, None, :]
+    weights = (down / steps.prod(2)[..., None, None])[..., :, None, :, None] * across[..., None, :, None, :]
+    sums = F.embedding_bag(index.view(-1, 4), table.flatten(0, 2), per_sample_weights=weights.view(-1, 4), mode="sum")
+    return sums.view(batch, -1, bins + 1, bins + 1, depth).diff(dim=2).diff(dim=3)
 
 
 class ProposalFeatures(nn.Module):
@@ -26,14 +50,10 @@ class ProposalFeatures(nn.Module):
 
     def forward(self, features: Tensor, boxes: Tensor) -> Tensor:
         """(B, rows, columns, D), and (B, P, 4) in cells -> (B, P, WIDTH)."""
-        batch, rows, columns, _ = features.shape
+        _, rows, columns, _ = features.shape
         x1, y1, x2, y2 = boxes.unbind(2)
-        down, across = bin_weights(y1, y2, 1, rows).to(features), bin_weights(x1, x2, 1, columns).to(features)
-        mean = (down.mT * across).flatten(2) @ features.flatten(1, 2)
-        dx, dy = MARGIN * (x2 - x1), MARGIN * (y2 - y1)
-        down, across = bin_weights(y1 - dy, y2 + dy, BINS, rows), bin_weights(x1 - dx, x2 + dx, BINS, columns)
-        narrow = torch.nn.functional.gelu(self.narrow(features))
-        # One axis at a time: (B, P * BINS, columns * NARROW), then (B, P, BINS, BINS * NARROW).
-        strips = (down.to(narrow).flatten(1, 2) @ narrow.flatten(2)).view(batch, -1, BINS, columns, NARROW)
-        grid = across.to(narrow) @ strips.transpose(2, 3).flatten(3)
+        down, across = cell_shares(y1, y2, rows).to(features), cell_shares(x1, x2, columns).to(features)
+        mean = (down[..., None] * across[..., None, :]).flatten(2) @ features.flatten(1, 2)
+        margins = MARGIN * torch.stack([x1 - x2, y1 - y2, x2 - x1, y2 - y1], 2)
+        grid = bin_means(F.gelu(self.narrow(features)), (boxes + margins).float(), BINS)
         return self.mix(self.from_mean(mean) + self.from_grid(grid.flatten(2)))

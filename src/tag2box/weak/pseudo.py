@@ -9,7 +9,7 @@ from tag2box.suppression import suppress
 
 NMS_IOU = 0.3
 TAUGHT, DOUBTED = 0.3, 0.1  # shares of the best score of the class in the image
-TEACHER_TAUGHT, TEACHER_DOUBTED = 0.6, 0.5  # the same, for a grid detector's flatter scores
+TEACHER_TAUGHT, TEACHER_DOUBTED = 0.55, 0.4  # the same, for a grid detector's flatter scores
 INSIDE = 0.85
 
 
