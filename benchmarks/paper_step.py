@@ -34,7 +34,7 @@ def main():
     model = PaperNetwork(load_vgg(settings.backbone), 20, settings.weak.refinement).to(device)
     optimiser = torch.optim.SGD(model.parameters(), settings.weak.rate, momentum=0.9, fused=True)
     images, proposals = [load_image(p)[0] for p in options.photos], [selective_search(p) for p in options.photos]
-    for _ in range(2):  # the second is timed
+    for _ in range(1 if device.type == "cpu" else 2):  # a GPU needs a step to warm up
         start = time.perf_counter()
         output = model(images, [View(options.scale, False)] * 2, proposals)
         terms = weak_loss(output, torch.eye(2, 20, device=device), 0.6, settings.weak.refinement)

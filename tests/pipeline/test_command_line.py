@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from squares import as_options, command, model_bytes
+from squares import as_options, command, model_bytes, write_squares
 from typer.testing import CliRunner
 
 import tag2box
@@ -24,6 +24,11 @@ def invoke(*arguments):
     result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.stdout
+
+
+def commands_in(page):
+    lines = "".join(re.findall(r"```bash\n(.*?)```", page, re.DOTALL)).splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("tag2box ")]
 
 
 def test_json_goes_to_stdout_in_the_documented_shapes(run, new_squares):
@@ -59,15 +64,36 @@ def test_the_readmes_examples_run(tmp_path, squares, new_squares, brief, resnet,
     Image.open(new_squares / "000.png").save("photo.jpg")
     readme = (ROOT / "README.md").read_text()
     extra = {"train": as_options(brief), "distill": as_options({"backbone": resnet, "side": 64, "grid.steps": 2})}
-    lines = [
-        shlex.split(line, comments=True)[1:] for line in re.findall(r"^tag2box (?!trains).*", readme, re.MULTILINE)
-    ]
+    lines = commands_in(readme)
     for line in lines:
         invoke(*line, *extra.get(line[0], []))
     assert {line[0] for line in lines} >= {"check", "train", "predict", "label", "distill", "export"}
     names = {}
     exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], names)
     assert isinstance(names["found"], tag2box.Detections)
+
+
+def test_the_guides_commands_run(tmp_path, new_squares, small, resnet, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_squares(Path("photos"), 30, seed=4, boxes=False)
+    Path("new-photos").symlink_to(new_squares)
+    Path("boxed-photos").symlink_to(new_squares)
+    extra = {"train": [*as_options(small | {"grid.steps": 40}), "--recipe=quick"]}
+    extra["distill"] = as_options({"backbone": resnet, "side": 64, "grid.steps": 2})
+    for line in commands_in((ROOT / "docs/guide.md").read_text()):
+        invoke(*line, *extra.get(line[0], []))
+        if line[0] == "review":
+            Path("to-review/annotations.xml").rename("corrected.xml")
+    assert json.loads(Path("run-2/metrics.json").read_text())["data"]["boxed"] > 10
+    assert Path("scores/report.html").is_file()
+    assert len(list(Path("found").iterdir())) == 24
+
+
+def test_the_methods_example_gives_a_gradient():
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/method.md").read_text(), re.DOTALL)[1], names)
+    names["loss"].backward()
+    assert all(names[name].grad.abs().sum() > 0 for name in ("class_logits", "detection_logits", "branch_logits"))
 
 
 def test_help_and_reading_import_no_torch(new_squares):

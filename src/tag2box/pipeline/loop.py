@@ -126,16 +126,16 @@ def fit(
         objective = DistributedDataParallel(objective, find_unused_parameters=True)
     places = np.arange(plan.shape[1])[team.rank :: team.size]
     share = len(places) * team.size / plan.shape[1]  # 0 for a process that the batch is too small to reach
-    saved_at = time.monotonic()
+    due = time.monotonic() + CHECKPOINT_SECONDS
     with run.timed(stage), _repeatable(team.device), reusing_memory():
         for step in track(range(state.step, steps), stage.capitalize(), steps - state.step):
             batch = Batch(run, stage, step, step / steps, plan[step], places if share else np.zeros(1, int))
             with run.seeded(stage, step + 1, team.rank):
                 terms = objective(batch)
             _descend(state, batch, terms, share, schedule, steps)
-            if state.step == steps or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+            if (now := time.monotonic()) > due or state.step == steps:
                 run.save(stage, state.tensors())
-                saved_at = time.monotonic()
+                due = now + CHECKPOINT_SECONDS * max(1, time.monotonic() - now)  # a large state is saved less often
     model.load_state_dict(state.average, strict=False)
     model.eval().zero_grad()
     run.curves[stage] = {

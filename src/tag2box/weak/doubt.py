@@ -28,7 +28,8 @@ def most_worthwhile(doubts: np.ndarray, looks: np.ndarray, boxed: np.ndarray, co
     for look in looks[boxed.any(1)]:
         likeness = np.maximum(likeness, looks @ look)
     doubts, had = doubts * ~boxed, 1.0 + boxed.sum(0)
-    left, chosen = ~boxed.any(1) | doubts.any(1), []
+    left = ~boxed.any(1) | doubts.any(1)
+    chosen: list[int] = []
     while left.any() and len(chosen) < count:
         best = int(np.where(left, (doubts @ (1 / had) + 1e-6) * (1.001 - likeness), -1).argmax())
         chosen.append(best)

@@ -44,11 +44,12 @@ class WeakOutput:
 
 
 class WeakHead(nn.Module):
-    def __init__(self, channels: int, classes: int, refinement: Refinement) -> None:
+    def __init__(self, channels: int, classes: int, refinement: Refinement, wsddn_channels: int | None = None) -> None:
+        """`wsddn_channels` is for when WSDDN reads other features than the branches do."""
         super().__init__()
         self.refinement = refinement
-        self.classify = nn.Linear(channels, classes + (classes == 1))
-        self.detect = nn.Linear(channels, classes)
+        self.classify = nn.Linear(wsddn_channels or channels, classes + (classes == 1))
+        self.detect = nn.Linear(wsddn_channels or channels, classes)
         outputs = classes + 1 + 4 * refinement.regress
         self.branches = nn.ModuleList(nn.Linear(channels, outputs) for _ in range(refinement.branches))
         for layer in self.modules():
@@ -56,9 +57,12 @@ class WeakHead(nn.Module):
                 nn.init.normal_(layer.weight, std=0.01)
                 nn.init.zeros_(layer.bias)
 
-    def forward(self, features: Tensor, proposals: Tensor, valid: Tensor) -> WeakOutput:
+    def forward(
+        self, features: Tensor, proposals: Tensor, valid: Tensor, for_wsddn: Tensor | None = None
+    ) -> WeakOutput:
         """`features` is (B, P, D), `proposals` (B, P, 4) and `valid` (B, P)."""
-        scores = wsddn.proposal_scores(self.classify(features), self.detect(features), valid)
+        read = features if for_wsddn is None else for_wsddn
+        scores = wsddn.proposal_scores(self.classify(read), self.detect(read), valid)
         outputs, split = [branch(features) for branch in self.branches], scores.shape[2] + 1
         boxes = [oicr.shift_boxes(proposals, o[..., split:]) if self.refinement.regress else proposals for o in outputs]
         return WeakOutput(proposals, valid, scores, [output[..., :split] for output in outputs], boxes)

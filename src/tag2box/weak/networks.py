@@ -15,7 +15,7 @@ from tag2box.boxes import mirror
 from tag2box.compute import fast_dtype, mixed_precision
 from tag2box.data.images import Size
 from tag2box.weak.head import Refinement, WeakHead, WeakOutput
-from tag2box.weak.pooling import WIDTH, ProposalFeatures
+from tag2box.weak.pooling import WIDTH, ProposalFeatures, evidence
 
 LONGEST_SIDE = 2000
 
@@ -33,7 +33,9 @@ class Refiner(nn.Module):
 
     def __init__(self, channels: int, classes: int, refinement: Refinement) -> None:
         super().__init__()
-        self.pool, self.head = ProposalFeatures(channels), WeakHead(WIDTH, classes, refinement)
+        self.searches = refinement.teacher != "masks"  # otherwise WSDDN's loss only shapes the shared features
+        self.pool = ProposalFeatures(channels)
+        self.head = WeakHead(WIDTH, classes, refinement, channels if self.searches else None)
 
     def forward(self, maps: Sequence[Tensor], proposals: Sequence[np.ndarray]) -> WeakOutput:
         """Per image, its features (rows, columns, D) and its proposals (P, 4) as fractions."""
@@ -45,9 +47,11 @@ class Refiner(nn.Module):
         for slot, features in zip(canvas, maps, strict=True):
             slot[: features.shape[0], : features.shape[1]] = features
         boxes, valid = pad(proposals, device, multiple=32)
+        canvas, sizes = canvas.to(device), shapes[:, [1, 0, 1, 0]].to(boxes)
+        cells = boxes * sizes[:, None]
         with mixed_precision(device):
-            pooled = self.pool(canvas.to(device), boxes * shapes[:, None, [1, 0, 1, 0]].to(device))
-            return self.head(pooled, boxes, valid)
+            for_wsddn = evidence(canvas, cells, sizes) if self.searches else None
+            return self.head(self.pool(canvas, cells), boxes, valid, for_wsddn)
 
     def score(self, features: Tensor, proposals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """One image's boxes (P, 4) and scores (P, C)."""

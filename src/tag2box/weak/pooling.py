@@ -4,7 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tag2box.boxes import area
+
 BINS, MARGIN = 6, 0.3
+CONTRAST, AREA_POWER, USUAL_AREA = 0.5, 0.25, 0.2
 NARROW, WIDTH = 32, 256
 LEAST_BIN = 0.05  # in cells. A smaller one would be lost in the rounding of its sums
 
@@ -13,6 +16,32 @@ def cell_shares(start: Tensor, stop: Tensor, cells: int) -> Tensor:
     """The share of [start, stop] that lies in each cell: (B, P) -> (B, P, cells)."""
     edges = torch.arange(cells + 1, device=start.device)
     return ((edges - start[..., None]) / (stop - start).clamp(min=1e-3)[..., None]).clamp(0, 1).diff(dim=-1)
+
+
+def box_shares(boxes: Tensor, rows: int, columns: int) -> Tensor:
+    """The share of each box that lies in each cell: (B, P, 4) -> (B, P, rows * columns)."""
+    x1, y1, x2, y2 = boxes.unbind(2)
+    return (cell_shares(y1, y2, rows)[..., None] * cell_shares(x1, x2, columns)[..., None, :]).flatten(2)
+
+
+def widened(boxes: Tensor) -> Tensor:
+    sizes = boxes[..., 2:] - boxes[..., :2]
+    return boxes + MARGIN * torch.cat([-sizes, sizes], -1)
+
+
+def evidence(features: Tensor, boxes: Tensor, sizes: Tensor) -> Tensor:
+    """What WSDDN reads when it must find objects by itself: (B, P, D), for maps that fill `sizes` (B, 4) of the canvas.
+
+    Given plain means, it picks the smallest and purest region. So a box gains with its area, and loses by what lies
+    just outside it.
+    """
+    outer, (_, rows, columns, _) = widened(boxes).clamp(min=0).minimum(sizes[:, None]), features.shape
+    inside, inner_area, outer_area = box_shares(boxes, rows, columns), area(boxes)[..., None], area(outer)[..., None]
+    ring = (box_shares(outer, rows, columns) * outer_area - inside * inner_area) / (outer_area - inner_area).clamp(
+        min=1
+    )
+    gain = (inner_area / (USUAL_AREA * sizes[:, 0] * sizes[:, 1])[:, None, None]) ** AREA_POWER
+    return ((inside - CONTRAST * ring) * gain).to(features) @ features.flatten(1, 2)
 
 
 def bin_means(features: Tensor, boxes: Tensor, bins: int) -> Tensor:
@@ -50,10 +79,6 @@ class ProposalFeatures(nn.Module):
 
     def forward(self, features: Tensor, boxes: Tensor) -> Tensor:
         """(B, rows, columns, D), and (B, P, 4) in cells -> (B, P, WIDTH)."""
-        _, rows, columns, _ = features.shape
-        x1, y1, x2, y2 = boxes.unbind(2)
-        down, across = cell_shares(y1, y2, rows).to(features), cell_shares(x1, x2, columns).to(features)
-        mean = (down[..., None] * across[..., None, :]).flatten(2) @ features.flatten(1, 2)
-        margins = MARGIN * torch.stack([x1 - x2, y1 - y2, x2 - x1, y2 - y1], 2)
-        grid = bin_means(F.gelu(self.narrow(features)), (boxes + margins).float(), BINS)
+        mean = box_shares(boxes, *features.shape[1:3]).to(features) @ features.flatten(1, 2)
+        grid = bin_means(F.gelu(self.narrow(features)), widened(boxes).float(), BINS)
         return self.mix(self.from_mean(mean) + self.from_grid(grid.flatten(2)))
