@@ -2,8 +2,8 @@
 
     python benchmarks/few_boxes.py DATA --out DIR [--train train] [--test val] [--share 0.05].. [--set KEY=VALUE]..
 
-Trains on tags only, on all boxes, and for each share on tags with that share of the images boxed (chosen by `review`, and at
-random) and on the reviewed images alone. A finished run is not repeated.
+Trains on tags only, on all boxes, and for each share on tags with that share of the images boxed (chosen by `review`,
+and at random) and on the reviewed images alone. A finished run is not repeated.
 """
 
 import argparse

@@ -38,6 +38,7 @@ class Reading(TypedDict, total=False):
     image_column: str | None
     tag_column: str | None
     boxes: PathLike | None
+    group_by: str | None
 
 
 def _path(given: PathLike) -> Path:
@@ -116,6 +117,8 @@ def train(
     device: str | None = None,
     cache: PathLike | None = None,
     resume: bool = False,
+    target_recall: float | None = None,
+    max_images: int | None = None,
     set: Overrides = (),
     **reading: Unpack[Reading],
 ) -> Finished:
@@ -125,7 +128,8 @@ def train(
     from tag2box.pipeline.training import Job, train_run
 
     origin = {"data": str(_path(data).absolute()), "reading": _plain(reading)}
-    job = Job(_path(out), recipe, resolve(recipe, set), labels, seed, device, _optional_path(cache), resume, origin)
+    settings = resolve(recipe, set, target_recall=target_recall, max_images=max_images)
+    job = Job(_path(out), recipe, settings, labels, seed, device, _optional_path(cache), resume, origin)
     return train_run(dataset, job)
 
 
@@ -138,6 +142,8 @@ def distill(
     device: str | None = None,
     cache: PathLike | None = None,
     resume: bool = False,
+    target_recall: float | None = None,
+    max_images: int | None = None,
     set: Overrides = (),
     **reading: Unpack[Reading],
 ) -> Finished:
@@ -148,7 +154,8 @@ def distill(
     from tag2box.pipeline.training import Job
 
     record, teacher = read_record(_path(run)), _model_file(run)
-    origin, settings = _origin(record, data, reading), resolve(STUDENT, set)
+    origin, target_recall = _origin(record, data, reading), target_recall or record["settings"]["target_recall"]
+    settings = resolve(STUDENT, set, target_recall=target_recall, max_images=max_images)
     job = Job(_path(out), STUDENT, settings, record["labels"], seed, device, _optional_path(cache), resume, origin)
     return distill_run(teacher, read(origin["data"], TRAINING_SPLITS, **origin["reading"]), job)
 

@@ -32,6 +32,9 @@ Images = Annotated[Path | None, Option(help="The folder of images, if the annota
 ImageColumn = Annotated[str | None, Option(help="A table's column of image names.")]
 TagColumn = Annotated[str | None, Option(help="A table's column of tags.")]
 Boxes = Annotated[Path | None, Option(help="A file of boxes for some of the images. Its names are matched under DATA.")]
+GroupBy = Annotated[str | None, Option(help="A table's column, or folder. A group is held out whole or not at all.")]
+TargetRecall = Annotated[float | None, Option(help="Set each threshold to catch this share of its tag, such as 0.95.")]
+MaxImages = Annotated[int | None, Option(help="Learn from a balanced sample of this many images.")]
 Seed = Annotated[int, Option(help="The same seed gives the same result on the same machine.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps.  [default: the best present]")]
 Cache = Annotated[Path | None, Option(help="The folder of cached features.  [default: the user's cache folder]")]
@@ -65,7 +68,8 @@ def check(
     data: Data,
     as_list: Annotated[bool, Option("--list", help="Print a JSON line for each image.")] = False,
     split: Split = None, classes: Classes = None, background: Background = None, boxes: Boxes = None,
-    images: Images = None, image_column: ImageColumn = None, tag_column: TagColumn = None, as_json: Json = False,
+    images: Images = None, image_column: ImageColumn = None, tag_column: TagColumn = None,
+    group_by: GroupBy = None, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Show how the data is read, and what in it cannot teach."""
     options = _options(locals())
@@ -87,6 +91,7 @@ def train(
     labels: Annotated[str | None, Option(help="Learn from tags, from boxes, or from all that the data has.")] = None,
     split: Split = None, classes: Classes = None, background: Background = None, boxes: Boxes = None,
     images: Images = None, image_column: ImageColumn = None, tag_column: TagColumn = None,
+    group_by: GroupBy = None, target_recall: TargetRecall = None, max_images: MaxImages = None,
     seed: Seed = 0, device: Device = None, cache: Cache = None, resume: Resume = False, set: Set = None,
     as_json: Json = False,
 ) -> None:  # fmt: skip
@@ -168,6 +173,7 @@ def distill(
     data: Annotated[Path | None, Argument(help="Photos, tagged or not.  [default: the run's own]")] = None,
     split: Split = None, classes: Classes = None, background: Background = None, boxes: Boxes = None,
     images: Images = None, image_column: ImageColumn = None, tag_column: TagColumn = None,
+    group_by: GroupBy = None, target_recall: TargetRecall = None, max_images: MaxImages = None,
     seed: Seed = 0, device: Device = None, cache: Cache = None, resume: Resume = False, set: Set = None,
     as_json: Json = False,
 ) -> None:  # fmt: skip

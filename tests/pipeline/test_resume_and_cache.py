@@ -136,7 +136,7 @@ def test_the_cache_is_shown_and_cleared_without_touching_other_files(tmp_path, d
     (folder / "holiday-photos").mkdir(parents=True)
     (folder / "holiday-photos/a.entry").write_text("mine")
     tag2box.train(data, tmp_path / "run", recipe="quick", cache=folder, set=brief)
-    assert [shelf["entries"] for shelf in tag2box.cache(cache=folder).shelves.values()] == [20, 20]
+    assert [shelf["entries"] for shelf in tag2box.cache(cache=folder).shelves.values()] == [20, 20, 20]
     assert tag2box.cache(cache=folder, clear=True).shelves == {}
     assert [path.name for path in folder.rglob("*")] == ["holiday-photos", "a.entry"]
 

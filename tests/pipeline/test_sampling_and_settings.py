@@ -4,10 +4,11 @@ import torch
 
 from tag2box import Tag2BoxError
 from tag2box.data.tagged import Photo, TaggedPhotos
-from tag2box.evaluation.thresholds import USUAL, fit_thresholds
+from tag2box.evaluation.thresholds import USUAL, fit_thresholds, recall_thresholds
+from tag2box.pipeline.holding import find_groups, hold_out
 from tag2box.pipeline.optimisers import Muon
 from tag2box.pipeline.recipes import RECIPES, resolve
-from tag2box.pipeline.sampling import hold_out, plan_batches
+from tag2box.pipeline.sampling import balanced_sample, plan_batches
 from tag2box.pipeline.settings import Schedule
 
 
@@ -34,11 +35,38 @@ def test_a_small_set_gets_more_passes_in_whole_batches():
 
 def test_the_hold_out_has_every_class_and_keeps_copies_together():
     data = tagged([200, 20, 2, 60], digest=lambda i: str(i // 2))
-    keep = np.arange(len(data)) < 100
-    held = hold_out(data, 0.1, np.random.default_rng(0), keep)
+    keep, rng = np.arange(len(data)) < 100, np.random.default_rng(0)
+    held = hold_out(data, 0.1, rng, keep, find_groups(data.photos, rng.integers(0, 255, (len(data), 16, 16, 3))))
     assert data.tags[held].sum(0).tolist() == [20, 2, 0]
     assert np.array_equal(held[::2], held[1::2])
     assert not held[keep].any()
+
+
+@pytest.mark.parametrize("scene_contrast", [40, 6])
+def test_a_burst_is_one_group_also_where_all_photos_look_alike(scene_contrast):
+    rng, shape = np.random.default_rng(0), (16, 16, 3)
+    scenes = rng.normal(128, 40, shape) + rng.normal(0, scene_contrast, (100, *shape))
+    frames = scenes.repeat(3, 0) + rng.normal(0, 1, (300, *shape)) + rng.normal(0, 9, (300, 1, 1, 1))
+    groups = find_groups(tagged([150, 150]).photos, frames.clip(0, 255).astype(np.uint8))
+    assert groups.tolist() == np.arange(100).repeat(3).tolist()
+
+
+def test_a_sample_keeps_rare_classes_and_boxed_images():
+    kinds = tagged([1000, 10, 9000]).kinds()
+    chosen = balanced_sample(kinds, 110, np.random.default_rng(0), keep=np.arange(len(kinds)) < 4)
+    assert chosen[:4].tolist() == [0, 1, 2, 3]
+    assert kinds[chosen].sum(0) == pytest.approx([52, 10, 48], abs=2)
+
+
+def test_a_target_recall_holds_on_new_images():
+    rng = np.random.default_rng(0)
+    best, tags, usual = rng.uniform(0.01, 1, (39, 500)), np.ones((39, 500), np.int8), np.full(500, 0.3)
+    thresholds, proven = recall_thresholds(best, tags, 0.9, usual)
+    assert proven.all()
+    assert (rng.uniform(0.01, 1, (200, 500)) >= thresholds).mean() == pytest.approx(0.9, abs=0.01)
+    thresholds, proven = recall_thresholds(best, tags, 0.99, usual)
+    assert (best >= thresholds).all()
+    assert not proven.any()
 
 
 def test_thresholds_part_present_from_absent_and_fall_back_without_evidence():

@@ -58,7 +58,7 @@ def test_a_few_drawn_boxes_join_the_tags(tmp_path, squares, brief):
 
 def test_a_run_from_tags_never_sees_a_box(tmp_path, brief):
     assert {field.name for kind in (TaggedPhotos, Photo) for field in dataclasses.fields(kind)} == {
-        "classes", "photos", "tags", "name", "path", "size", "digest",
+        "classes", "photos", "tags", "name", "path", "size", "digest", "group",
     }  # fmt: skip
     for name, shift in (("true", 0), ("false", 20)):
         data = write_squares(tmp_path / name, 16, seed=0, shift=shift)

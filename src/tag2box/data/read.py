@@ -12,7 +12,7 @@ from tag2box.data.images import UnreadableImage
 from tag2box.data.readers import folders
 from tag2box.data.records import Entry, Reading, tidy_class
 from tag2box.data.samples import Dataset, Sample
-from tag2box.data.selection import Selection, select, splits_of
+from tag2box.data.selection import Selection, group_of, select, splits_of
 from tag2box.data.tables import Columns
 from tag2box.data.tree import Tree
 from tag2box.errors import Tag2BoxError
@@ -29,16 +29,19 @@ def read_dataset(
     image_column: str | None = None,
     tag_column: str | None = None,
     boxes: Path | None = None,
+    group_by: str | None = None,
 ) -> Dataset:
     """Read a folder or an annotation file, whose format is recognised from the path alone.
 
     Without `split`, the first of `default_splits` that has labels is read, or else everything. `classes` keeps only
     these classes, and `background` names tags that mean no objects. `images` is the folder of the images, where that
     is elsewhere. `boxes` is a second annotation file, whose labels replace those of the images that it names.
+    `group_by` is a table's column, or "folder".
     """
     data, kept = absolute(data), list(dict.fromkeys(tidy_class(name) for name in classes or ()))
     boxes = absolute(boxes) if boxes else None
-    found = Annotations(data, absolute(images) if images else None, Columns(image_column, tag_column), without=boxes)
+    columns = Columns(image_column, tag_column, group_by)
+    found = Annotations(data, absolute(images) if images else None, columns, without=boxes)
     selection = select(found, split, default_splits, kept)
     if boxes:
         selection.replace_labels(Annotations(boxes, found.tree.root, Columns(), is_second=True))
@@ -47,7 +50,10 @@ def read_dataset(
     if not (found.is_file or images or boxes) and any(source.reading for source in found.sources):
         folders.require_agreement(found.tree, builder.samples, builder.places)
     builder.notes += found.notes()
-    return builder.dataset(builder.settle_classes(kept, background))
+    names = builder.settle_classes(kept, background)
+    if group_by:
+        builder.settle_groups(group_by)
+    return builder.dataset(names)
 
 
 class _Builder:
@@ -126,6 +132,20 @@ class _Builder:
                 sample = replace(sample, unknown=classes - self.absent[sample.name] - (sample.tags or set()))
             self.samples[index] = naming.restricted(sample, classes)
         return kept or names
+
+    def settle_groups(self, by: str) -> None:
+        """Folders that only name a class do not part a group: `fox/site1` goes with `empty/site1`."""
+        groups = [group_of(self.selection.claims[sample.name]) for sample in self.samples]
+        if by == "folder" and not any(groups):
+            labels = {name for reading in self.selection.readings for name in reading.classes}
+            paths = (sample.name.split("/")[:-1] for sample in self.samples)
+            groups = ["/".join(part for part in path if tidy_class(part) not in labels) or "." for path in paths]
+        if len(set(groups) - {None}) < 2:
+            raise Tag2BoxError(
+                f"--group-by {by} does not part {self.data} into groups. Name a column of its table, or give "
+                "--group-by folder for images that lie in a folder for each group."
+            )
+        self.samples = [replace(sample, group=group) for sample, group in zip(self.samples, groups, strict=True)]
 
     def dataset(self, classes: Sequence[str]) -> Dataset:
         readings = self.selection.readings

@@ -49,6 +49,7 @@ class Entry:
     where: str
     read: Callable[[], Record | None]  # None: unlabelled
     splits: frozenset[str] | None = None  # None: as the names of the file and the image's folder say
+    group: str | None = None
 
 
 @dataclass

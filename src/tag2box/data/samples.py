@@ -28,6 +28,7 @@ class Sample:
     unknown: frozenset[str] = frozenset()  # such as a class whose only objects here are difficult
     objects: Objects | None = None  # None: nobody drew this image's boxes
     splits: frozenset[str] = frozenset()  # VOC puts one image in both `train` and `trainval`
+    group: str | None = None  # such as its camera or its batch, if the user named a grouping
 
 
 @dataclass(frozen=True, eq=False)

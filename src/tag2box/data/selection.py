@@ -33,8 +33,9 @@ class Selection:
             for entry in reading.entries:
                 image = copies.get(entry.image, entry.image)
                 if image in self.claims and (record := entry.read()):
+                    old = self.claims[image]
                     new[image].append(
-                        (reading, Entry(image, entry.where, known(record), splits_of(self.claims[image])))
+                        (reading, Entry(image, entry.where, known(record), splits_of(old), group_of(old)))
                     )
         self.claims.update(new)
         self.notes += [f"{second.path} replaces the labels of {len(new):,} of these images.", *second.notes()]
@@ -42,6 +43,10 @@ class Selection:
 
 def splits_of(claims: Iterable[tuple[Reading, Entry]]) -> frozenset[str]:
     return frozenset(split for _, entry in claims for split in entry.splits or ())
+
+
+def group_of(claims: Iterable[tuple[Reading, Entry]]) -> str | None:
+    return next((entry.group for _, entry in claims if entry.group), None)
 
 
 def select(found: Annotations, split: str | None, defaults: Sequence[str], classes: Sequence[str]) -> Selection:

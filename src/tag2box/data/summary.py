@@ -169,6 +169,9 @@ def _class_findings(dataset: Dataset) -> Iterator[str]:
     if rare := [f"{name!r} ({len(images)})" for name, images in present.items() if len(images) < HANDFUL]:
         more = f" and {len(rare) - SHOWN:,} more" if len(rare) > SHOWN else ""
         yield f"Only a handful of images have {', '.join(rare[:SHOWN])}{more}. Add more: {HANDFUL} is very few."
+    for name, images in present.items():
+        if len(groups := {dataset.samples[index].group for index in images}) == 1 and (group := groups.pop()):
+            yield f"{name!r} comes only from {group!r}, so it cannot be held out, or told from that group's scenery."
     for name in _maybe_background(dataset):
         yield f"{name!r} may mean that there is nothing to find. Say which with --background or --classes."
 

@@ -38,6 +38,7 @@ class Columns:
 
     image: str | None = None
     tags: str | None = None
+    group: str | None = None
 
 
 class Row(NamedTuple):
@@ -56,6 +57,7 @@ class Table:
         self.keys = [key(name) for name in header]
         self.image = self.column(asked.image) if asked.image else self._image_column()
         self.split = self.find(SPLIT_COLUMNS)
+        self.group = self.find([key(asked.group)]) if asked.group else None
 
     def find(self, names: Iterable[str]) -> int | None:
         """The column of the first of these names that the table has."""
@@ -94,6 +96,9 @@ class Table:
         for rows in groups.values():
             splits = [in_split(row.cells[self.split]) or () for row in rows] if self.split is not None else []
             yield self.name_in(rows[0]), rows, frozenset().union(*splits) or None
+
+    def group_of(self, rows: Sequence[Row]) -> str | None:
+        return None if self.group is None else next(filter(None, (row.cells[self.group] for row in rows)), None)
 
     def require_width(self) -> None:
         for row in self.rows:

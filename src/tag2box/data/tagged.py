@@ -20,10 +20,11 @@ class Photo:
     path: Path
     size: tuple[int, int]  # upright width and height
     digest: str  # of the file's content
+    group: str | None = None
 
     @classmethod
     def of(cls, sample: Sample) -> "Photo":
-        return cls(sample.name, sample.path, (sample.width, sample.height), file_digest(sample.path))
+        return cls(sample.name, sample.path, (sample.width, sample.height), file_digest(sample.path), sample.group)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,10 @@ class TaggedPhotos:
 
     def __len__(self) -> int:
         return len(self.photos)
+
+    def kinds(self) -> np.ndarray:
+        """(N, C + 1) bool: the classes that are present, and whether the image is empty."""
+        return np.column_stack([self.tags == PRESENT, (self.tags == ABSENT).all(1)])
 
     def __getitem__(self, index: np.ndarray) -> "TaggedPhotos":
         """Select by a boolean mask or by indices."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from tag2box.data.tagged import ABSENT, PRESENT
 from tag2box.detections import Detections
+from tag2box.suppression import LOWEST_SCORE
 
 CANDIDATES = np.linspace(0.05, 0.6, 56)
 USUAL = 0.3  # where tags cannot tell thresholds apart, the one nearest to this wins
@@ -37,6 +38,24 @@ def fit_thresholds(best: np.ndarray, tags: np.ndarray) -> np.ndarray:
     return CANDIDATES[merit.argmax(0)].round(2)
 
 
+def recall_thresholds(
+    best: np.ndarray, tags: np.ndarray, target: float, usual: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The thresholds (C,) that a new image with the tag passes with a chance of `target`, and for which that is proven.
+
+    A new score is as likely to take any rank among n held-out ones, so it falls below the k-th lowest with a chance
+    of k / (n + 1). With too few images for any k, all of them pass, and the threshold is no higher than the `usual`.
+    """
+    thresholds, proven = usual.copy(), np.zeros(len(usual), bool)
+    for index in range(len(usual)):
+        scores = np.sort(best[tags[:, index] == PRESENT, index])
+        rank = int((1 - target) * (len(scores) + 1) + 1e-9)
+        bar = scores[rank - 1] if rank else scores.min(initial=usual[index])
+        thresholds[index] = max(LOWEST_SCORE, np.floor(1000 * bar) / 1000)
+        proven[index] = rank and bar >= LOWEST_SCORE
+    return thresholds, proven
+
+
 def tag_scores(best: np.ndarray, tags: np.ndarray, thresholds: np.ndarray) -> list[dict[str, float | None]]:
     """For each class, how well its tag is predicted. This says nothing of where the boxes lie."""
     return [
@@ -45,8 +64,13 @@ def tag_scores(best: np.ndarray, tags: np.ndarray, thresholds: np.ndarray) -> li
             "images": int(wanted),
             "precision": float(hits / (hits + alarms)) if hits + alarms else None,
             "recall": float(hits / wanted) if wanted else None,
+            "missed": float(1 - hits / wanted) if wanted else None,
+            "images_without": int(others),
+            "false_alarms": float(alarms / others) if others else None,
         }
-        for threshold, hits, alarms, wanted in zip(thresholds, *_counts(best, tags, thresholds), strict=True)
+        for threshold, hits, alarms, wanted, others in zip(
+            thresholds, *_counts(best, tags, thresholds), (tags == ABSENT).sum(0), strict=True
+        )
     ]
 
 

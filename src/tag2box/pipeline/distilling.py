@@ -22,7 +22,7 @@ from tag2box.pipeline.models import frozen_backbone, make_detector, read_model
 from tag2box.pipeline.run import Finished
 from tag2box.pipeline.team import Team
 from tag2box.pipeline.torch_detector import TorchDetector
-from tag2box.pipeline.training import Job, in_team, prepare, start
+from tag2box.pipeline.training import Job, in_team, prepare, sampled, start
 from tag2box.progress import say
 from tag2box.weak.pseudo import overrule, taught_boxes
 
@@ -39,7 +39,7 @@ def _distill(teacher_file: Path, dataset: Dataset, job: Job, team: Team) -> Fini
     allowed = restrict(dataset, "tags" if job.labels == "tags" else "all")
     summary = summarise(allowed)
     say(summary.text())
-    data = TrainingSet.for_model(allowed, card.classes)
+    data = TrainingSet.for_model(sampled(allowed, job.settings.max_images), card.classes)
     run, store = start(job, team, summary, data, frozen_backbone(card, network), teacher=file_digest(teacher_file))
     teacher = make_detector(card, network, run.team.device)
     data, held = prepare(run, data, store, job.settings)
@@ -55,7 +55,7 @@ def _distill(teacher_file: Path, dataset: Dataset, job: Job, team: Team) -> Fini
     taught = replace(data.tagged, tags=shown.astype(np.int8))
     student = train_grid_detector(run, store, taught, labels, job.settings, data.precious())
     compare = partial(_compare, teacher, store, held, dataset)
-    return conclude(run, *student, None, Evidence(allowed, taught, held), compare)
+    return conclude(run, *student, None, Evidence(allowed, taught, held, job.settings.target_recall), compare)
 
 
 def _compare(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch import nn
 from tag2box.data.samples import Dataset, Sample
 from tag2box.data.tagged import PRESENT, Photo, TaggedPhotos
 from tag2box.evaluation.scores import can_be_scored, has_truth, score
-from tag2box.evaluation.thresholds import best_scores, fit_thresholds, tag_scores
+from tag2box.evaluation.thresholds import best_scores, fit_thresholds, recall_thresholds, tag_scores
 from tag2box.files import replacing
 from tag2box.outputs import contained, distinct
 from tag2box.pipeline.features import FeatureStore
@@ -38,6 +39,7 @@ class Evidence:
     dataset: Dataset  # with only the labels that the run may see
     trained: TaggedPhotos
     held: TaggedPhotos
+    target_recall: float | None
     class_maps: Callable[[Photo], np.ndarray] | None = None  # (rows, columns, C)
 
     def more_to_show(self) -> Sequence[Photo]:
@@ -59,6 +61,12 @@ def conclude(
     found = run.team.map(partial(detector.predict_photo, store=store), photos, "Thresholds")
     best = best_scores(found[: len(held)], len(card.classes))
     thresholds = fit_thresholds(best, held.tags)
+    if evidence.target_recall:
+        thresholds, proven = recall_thresholds(best, held.tags, evidence.target_recall, thresholds)
+        run.metrics["target_recall"] = {
+            "target": evidence.target_recall,
+            "unproven": [*compress(card.classes, ~proven)],
+        }
     card, detector.thresholds = replace(card, thresholds=tuple(thresholds.tolist())), thresholds.astype(np.float32)
     run.metrics["held_out_tags"] = dict(zip(card.classes, tag_scores(best, held.tags, thresholds), strict=True))
 

@@ -80,12 +80,16 @@ RECIPES: dict[str, list[dict[str, Any]]] = {
 }
 
 
-def resolve(recipe: str, changes: Mapping[str, Any] | Sequence[str] = ()) -> Settings:
-    """`changes` map dotted keys to values, or are texts such as `grid.epochs=12`."""
+def resolve(recipe: str, changes: Mapping[str, Any] | Sequence[str] = (), **options: Any) -> Settings:
+    """`changes` map dotted keys to values, or are texts such as `grid.epochs=12`.
+
+    `options` are the settings that have a command-line option of their own, and None where it was not given.
+    """
     if recipe not in RECIPES:
         raise Tag2BoxError(f"There is no recipe called '{recipe}'. Choose one of: {', '.join(RECIPES)}.")
     values = Settings().model_dump()
-    for layer in RECIPES[recipe]:
+    options = {key: value for key, value in options.items() if value is not None}
+    for layer in (*RECIPES[recipe], options):
         values = _merged(values, layer)
     texts = [changes] if isinstance(changes, str) else changes
     for key, value in texts.items() if isinstance(texts, Mapping) else map(_parse, texts):
@@ -98,8 +102,9 @@ def resolve(recipe: str, changes: Mapping[str, Any] | Sequence[str] = ()) -> Set
         problem = error.errors()[0]
         key = ".".join(map(str, problem["loc"]))
         if problem["type"] not in ("extra_forbidden", "unexpected_keyword_argument"):
-            given = f" {key}={problem['input']}" if key else ""
-            raise Tag2BoxError(f"--set{given}: {problem['msg']}.") from error
+            given = f"--set {key}={problem['input']}" if key else "--set"
+            given = f"--{key.replace('_', '-')} {problem['input']}" if key in options else given
+            raise Tag2BoxError(f"{given}: {problem['msg']}.") from error
         section = Settings().model_dump()
         for place in problem["loc"][:-1]:
             section = section[str(place)]

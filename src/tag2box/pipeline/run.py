@@ -117,10 +117,12 @@ class Finished:
         tags = self.metrics["held_out_tags"]
         width = max(map(len, ["class", *tags]))
         lines = [f"Tags predicted on {self.metrics['images']['held_out']} held-out images. This is not box accuracy."]
-        lines.append(f"  {'class':<{width}}  images  threshold  precision  recall")
+        lines.append(f"  {'class':<{width}}  threshold  images  missed %  others  false alarms %")
         for name, row in tags.items():
-            figures = f"{row['images']:>6}  {row['threshold']:>9.2f}  {percent(row['precision']):>9}"
-            lines.append(f"  {name:<{width}}  {figures}  {percent(row['recall']):>6}")
+            misses = f"{row['threshold']:>9.3g}  {row['images']:>6}  {percent(row['missed']):>8}"
+            lines.append(f"  {name:<{width}}  {misses}  {row['images_without']:>6}  {percent(row['false_alarms']):>14}")
+        if unproven := self.metrics.get("target_recall", {}).get("unproven"):
+            lines.append(f"The target recall is not assured for {', '.join(unproven)}. Add images, or raise hold_out.")
         for title, scores in self.metrics.get("compared", {}).items():
             lines.append(f"{title}: " + ", ".join(f"{name} {percent(value)}" for name, value in scores.items()))
         pictures = next(self.folder / name for name in ("predictions", EXAMPLES) if (self.folder / name).exists())

@@ -1,6 +1,4 @@
-"""Which images each step sees, and which are held out."""
-
-import math
+"""Which images each step sees."""
 
 import numpy as np
 
@@ -11,7 +9,6 @@ MOST_REPEATS = 8
 MOST_EMPTY = 0.5  # images without objects, per image with some
 FAVOURED_SHARE = 0.25  # of all that is seen
 SORTED_BATCHES = 8
-MOST_HELD_OUT = 300
 
 
 def image_weights(tags: np.ndarray) -> np.ndarray:
@@ -56,22 +53,8 @@ def plan_batches(
     return np.concatenate(batches)
 
 
-def hold_out(data: TaggedPhotos, share: float, rng: np.random.Generator, keep: np.ndarray) -> np.ndarray:
-    """A mask (N,) with about `share` of every class and of the empty images, and none of `keep`.
-
-    Identical files stay on one side.
-    """
-    share = min(share, MOST_HELD_OUT / len(data))
-    groups = np.column_stack([data.tags == PRESENT, (data.tags == 0).all(1)])
-    _, first, copies = np.unique([photo.digest for photo in data.photos], return_index=True, return_inverse=True)
-    distinct = groups[first]
-    held = np.zeros(len(first), bool)
-    order = rng.permutation(np.setdiff1d(np.arange(len(first)), copies[keep]))
-    spare = distinct.sum(0) // 2  # no class gives up more than half of its images
-    for group in np.argsort(distinct.sum(0), kind="stable"):
-        wanted = math.floor(share * distinct[:, group].sum() + 0.5) - (held & distinct[:, group]).sum()
-        for image in order[distinct[order, group] & ~held[order]]:
-            if wanted > 0 and (spare[distinct[image]] > 0).all():
-                held[image], wanted = True, wanted - 1
-                spare -= distinct[image]
-    return held[copies]
+def balanced_sample(kinds: np.ndarray, count: int, rng: np.random.Generator, keep: np.ndarray) -> np.ndarray:
+    """The indices of `count` images, to which the `kinds` (N, K) contribute in turn. Those to `keep` (N,) go first."""
+    order = rng.permutation(len(kinds))
+    turns = np.where(kinds[order], kinds[order].cumsum(0, np.int32), len(kinds) + 1).min(1)
+    return np.sort(order[np.argsort(turns * ~keep[order], kind="stable")[:count]])

@@ -104,6 +104,8 @@ class Settings(Section):
     side: Side = 388  # images get the area of a square with this side: 768 patches of 14 px
     train_backbone: bool = False  # end to end on pixels, in place of frozen and cached features
     hold_out: Annotated[float, Field(ge=0, le=0.5)] = 0.1
+    target_recall: Annotated[float, Field(gt=0, le=1)] | None = None  # of each tag, in place of its best F1
+    max_images: Annotated[int, Field(ge=2)] | None = None  # a balanced sample of this size stands for a larger set
     class_maps: Schedule = Schedule(epochs=3, rate=3e-3, decay=6)
     segmenter: Segmenting | None = Segmenting()
     weak: Weak = Weak()

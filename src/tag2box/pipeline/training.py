@@ -12,19 +12,20 @@ import numpy as np
 
 from tag2box.backbones.extractors import DARKNET, Backbone, load_backbone
 from tag2box.backbones.pretrained import pretrained_folder
-from tag2box.data.images import UnreadableImage, load_image
+from tag2box.data.images import UnreadableImage
 from tag2box.data.samples import Dataset
 from tag2box.data.summary import Summary, require_teachable, summarise
 from tag2box.data.tagged import Photo, TaggedPhotos, TrainingSet, restrict
 from tag2box.errors import Tag2BoxError
 from tag2box.outputs import require_outside
-from tag2box.pipeline.cache import cache_folder, require_space
+from tag2box.pipeline.cache import Shelf, cache_folder, require_space
 from tag2box.pipeline.features import FeatureStore
 from tag2box.pipeline.finishing import Appraisal, Evidence, conclude
 from tag2box.pipeline.grid_stage import train_grid_detector
+from tag2box.pipeline.holding import THUMBNAIL, find_groups, hold_out, thumbnail
 from tag2box.pipeline.proposal_stage import train_proposal_detector
 from tag2box.pipeline.run import Finished, Run, is_finished, open_run, require_free
-from tag2box.pipeline.sampling import hold_out
+from tag2box.pipeline.sampling import balanced_sample
 from tag2box.pipeline.settings import Settings
 from tag2box.pipeline.team import Team, join_team
 from tag2box.pipeline.weak_stage import boxes_from_tags
@@ -73,7 +74,8 @@ def _train(dataset: Dataset, job: Job, appraise: Appraisal | None, team: Team) -
     require_teachable(dataset, classes_given="classes" in job.origin["reading"])
     seen = {name for sample in dataset.samples for name in sample.tags or ()}
     classes = [name for name in dataset.classes if name in seen]
-    data = TrainingSet.of([sample for sample in dataset.samples if sample.tags is not None], classes)
+    labelled = replace(dataset, samples=tuple(sample for sample in dataset.samples if sample.tags is not None))
+    data = TrainingSet.of(sampled(labelled, settings.max_images).samples, classes)
     weak = bool(data.lacks_boxes().any())
     run, store = start(job, team, summary, data, _frozen_backbone(settings, weak and on_grid))
     data, held = prepare(run, data, store, settings, regions=weak)
@@ -84,7 +86,20 @@ def _train(dataset: Dataset, job: Job, appraise: Appraisal | None, team: Team) -
     else:
         card, model = train_proposal_detector(run, store, cache_folder(job.cache), data.tagged, settings)
     own_store = None if settings.train_backbone else store
-    return conclude(run, card, model, own_store, Evidence(dataset, data.tagged, held, maps), appraise)
+    evidence = Evidence(dataset, data.tagged, held, settings.target_recall, maps)
+    return conclude(run, card, model, own_store, evidence, appraise)
+
+
+def sampled(dataset: Dataset, most: int | None) -> Dataset:
+    """At most `most` images, the same for every seed. Empty and unlabelled images count as a class each."""
+    samples = dataset.samples
+    if most is None or len(samples) <= most:
+        return dataset
+    kinds = [[*(name in (s.tags or ()) for name in dataset.classes), s.tags == set(), s.tags is None] for s in samples]
+    boxed = np.array([sample.objects is not None for sample in samples])
+    chosen = balanced_sample(np.array(kinds), most, np.random.default_rng(0), keep=boxed & (2 * boxed.sum() < most))
+    say(f"Using a balanced sample of {most:,} of the {len(samples):,} images.")
+    return replace(dataset, samples=tuple(samples[index] for index in chosen))
 
 
 def _frozen_backbone(settings: Settings, pseudo_boxes: bool) -> tuple[Backbone, int] | None:
@@ -109,7 +124,7 @@ def start(
     root = Path(summary.root)
     require_outside(job.out, root)
     require_outside(cache_folder(job.cache), root, "--cache")
-    content = hashlib.sha256(repr([data.tagged.classes, [photo.digest for photo in data.tagged.photos]]).encode())
+    content = hashlib.sha256(repr([data.tagged.classes, [(p.digest, p.group) for p in data.tagged.photos]]).encode())
     for array in (data.tagged.tags, *(labels.rows() for labels in data.drawn)):
         content.update(array.tobytes())
     asked = {"recipe": job.recipe, "labels": job.labels, "seed": job.seed, "settings": job.settings.model_dump()}
@@ -130,29 +145,31 @@ def prepare(
 ) -> tuple[TrainingSet, TaggedPhotos]:
     """Decode every image once, filling the cache. Returns the readable ones to train on, and to hold out."""
 
-    def attempt(photo: Photo) -> str | None:
+    shelf = Shelf(store.cache, "thumbnails", size=THUMBNAIL) if store else None
+
+    def attempt(photo: Photo) -> np.ndarray | str:
         try:
-            if store:
-                store.features(photo)
-                if regions:
-                    store.regions(photo)
-            else:
-                load_image(photo.path, lambda _: (32, 32))
+            if not (store and shelf):
+                return thumbnail(photo)
+            store.features(photo)
+            if regions:
+                store.regions(photo)
+            return shelf.get(photo.digest, lambda: {"pixels": thumbnail(photo)})["pixels"]
         except UnreadableImage as error:
             return str(error)
-        return None
 
     photos = data.tagged.photos
     with run.timed("features"):
-        causes = run.team.map(attempt, photos, "Features" if store else "Reading images")
-    skipped = {photo.name: cause for photo, cause in zip(photos, causes, strict=True) if cause}
+        results = run.team.map(attempt, photos, "Features" if store else "Reading images")
+    skipped = {photo.name: cause for photo, cause in zip(photos, results, strict=True) if isinstance(cause, str)}
     for cause in skipped.values():
         say(f"Skipped: {cause}")
     if len(skipped) == len(photos):
-        raise Tag2BoxError(f"None of the images can be read. {causes[0]}")
-    data = data[np.array([cause is None for cause in causes])]
+        raise Tag2BoxError(f"None of the images can be read. {results[0]}")
+    data = data[np.array([photo.name not in skipped for photo in photos])]
+    groups = find_groups(data.tagged.photos, np.stack([one for one in results if not isinstance(one, str)]))
     # Every seed holds out the same images, so that runs on one data set can be compared.
-    held = hold_out(data.tagged, settings.hold_out, replace(run, seed=0).rng("hold-out"), keep=data.precious())
+    held = hold_out(data.tagged, settings.hold_out, replace(run, seed=0).rng("hold-out"), data.precious(), groups)
     run.metrics["skipped"] |= skipped
     run.metrics["images"] = {"trained": int((~held).sum()), "held_out": int(held.sum())}
     return data[~held], data.tagged[held]

@@ -74,14 +74,16 @@ def read(table: Table) -> Reading | None:
     if layout is None:
         return None
     table.require_width()
-    groups = [(name, rows[0].where, layout.record(rows), splits) for name, rows, splits in table.by_image()]
+    groups = [(name, rows, layout.record(rows), splits) for name, rows, splits in table.by_image()]
     marks = [mark for *_, record, _ in groups for mark in record.marks or ()]
     if marks and max(max(mark.corners) for mark in marks) < 1.25:
         reading.notes.append("No coordinate is much above 1, so they are read as fractions of the image.")
         for *_, record, _ in groups:
             record.relative = True
     reading.classes = sorted({mark.label for mark in marks})
-    entries = [Entry(name, where, known(record), splits) for name, where, record, splits in groups]
+    entries = [
+        Entry(name, rows[0].where, known(record), splits, table.group_of(rows)) for name, rows, record, splits in groups
+    ]
     return reading.add_named(table.tree, table.file, entries)
 
 

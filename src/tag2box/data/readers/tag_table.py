@@ -25,7 +25,11 @@ def read(table: Table) -> Reading:
     if not table.rows:
         return reading
     columns = table.tag_columns()
-    others = [i for i, name in enumerate(table.keys) if i not in (table.image, *columns) and name not in NOT_CLASSES]
+    others = [
+        i
+        for i, name in enumerate(table.keys)
+        if i not in (table.image, table.group, *columns) and name not in NOT_CLASSES
+    ]
     flags = [index for index in others if _holds_flags(table, index)]
     if columns and flags and not table.asked.tags and all(_holds_flags(table, index) for index in columns):
         raise Unclear(
@@ -37,7 +41,10 @@ def read(table: Table) -> Reading:
         record = _prepare_flags(table, flags, others, reading)
     else:
         record = _prepare_lists(table, columns or _only_candidate(table, others, reading), reading)
-    entries = [Entry(name, rows[0].where, known(record(rows)), splits) for name, rows, splits in table.by_image()]
+    entries = [
+        Entry(name, rows[0].where, known(record(rows)), splits, table.group_of(rows))
+        for name, rows, splits in table.by_image()
+    ]
     reading.add_named(table.tree, table.file, entries)
     records = [found for entry in reading.entries if (found := entry.read())]
     reading.classes = reading.classes or sorted(
