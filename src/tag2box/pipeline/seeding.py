@@ -108,13 +108,13 @@ def find_seeds(run: Run, store: FeatureStore, maps: ClassMaps, data: TaggedPhoto
         arrays |= {f"{i}/chosen": seeds.chosen.rows() for i, seeds in enumerate(found)}
         return {key: torch.from_numpy(array) for key, array in arrays.items()}
 
-    seeds, saved = [], {}
+    seeds = []
     size = min(IMAGES_PER_SAVE, max(16, len(data) // 10))  # whatever the team, so that any team can resume
     with run.timed(MASKS_STAGE):
-        for index in track(range(len(data)), MASKS_STAGE.capitalize(), len(data)):
-            if index % size == 0:
-                images = [data[np.array([i])] for i in range(index, min(index + size, len(data)))]
-                saved = run.once(f"{MASKS_STAGE} {index}", partial(compute, images))
-            proposals, chosen = (saved[f"{index % size}/{part}"].numpy() for part in ("proposals", "chosen"))
-            seeds.append(Seeds(proposals, LabelledBoxes.from_rows(chosen)))
+        for start in track(range(0, len(data), size), MASKS_STAGE.capitalize(), len(data), each=size):
+            images = [data[np.array([i])] for i in range(start, min(start + size, len(data)))]
+            saved = run.once(f"{MASKS_STAGE} {start}", partial(compute, images))
+            for i in range(len(images)):
+                proposals, chosen = (saved[f"{i}/{part}"].numpy() for part in ("proposals", "chosen"))
+                seeds.append(Seeds(proposals, LabelledBoxes.from_rows(chosen)))
     return seeds

@@ -15,6 +15,7 @@ from tag2box.backbones.pretrained import CONFIG, pretrained_folder
 from tag2box.compute import MatrixAttention, fast_dtype
 from tag2box.data.images import ImageLike, load_image
 from tag2box.errors import Tag2BoxError
+from tag2box.proposals.image_encoder import ImageEncoder
 from tag2box.proposals.masks import Masks
 
 PROMPTS_AT_ONCE = 8
@@ -39,6 +40,7 @@ class Segmenter:
             if bars:
                 logging.enable_progress_bar()
         self.model = model.eval().requires_grad_(False).to(device)
+        self._encode = ImageEncoder(self.model, side)
         self._mean, self._std = (
             255 * torch.tensor(values, device=device) for values in (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
         )
@@ -46,9 +48,7 @@ class Segmenter:
     def embed(self, image: ImageLike) -> list[Tensor]:
         pixels = torch.from_numpy(np.array(load_image(image, lambda _: (self.side, self.side))[0])).to(self.device)
         with MatrixAttention():
-            return self.model.get_image_embeddings(
-                ((pixels - self._mean) / self._std).to(self.dtype).permute(2, 0, 1)[None]
-            )
+            return self._encode(((pixels - self._mean) / self._std).to(self.dtype).permute(2, 0, 1)[None])
 
     def prompt(self, embedding: list[Tensor], prompts: np.ndarray, grid: tuple[int, int]) -> Masks:
         """Three masks for each prompt, empty ones left out, with their cover on a `grid` of (rows, columns).
