@@ -48,7 +48,7 @@ _STUDENT: dict[str, Any] = {
     "side": 554,  # 480 x 640
     "train_backbone": True,
     "grid": {
-        "epochs": 30, "batch": 8, "rate": 3e-3, "backbone_rate": 0.15, "train_early": False, "hint_weight": 10,
+        "epochs": 16, "batch": 8, "rate": 3e-3, "backbone_rate": 0.15, "train_early": False, "hint_weight": 10,
         "neck": "pyramid", "width": 128, "depth": 1, "assignment": {"cells": 30},
         "scales": [0.9, 1], "grow_from": 0.5, "zoom": [0.7, 1.4], "flip": 0.5, "mosaic": 0.25,
     },
