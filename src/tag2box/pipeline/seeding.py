@@ -27,8 +27,6 @@ if TYPE_CHECKING:
 MAPS_STAGE, MASKS_STAGE = "class maps", "masks"
 SAMPLED_CELLS, SAMPLED_BORDER = 256, 48
 IMAGES_PER_SAVE = 128
-# The cost of a mask's area, by how it was found. The looser the method, the more it takes in that is not the object.
-POINT_COST, REGION_COST = 0.2, 0.35
 LIKELY_REGIONS = 40  # for each tag, when there is no segmenter
 SAME_PROPOSAL = 0.9
 
@@ -78,15 +76,15 @@ def _seed_image(
             # Masks from points keep neighbours apart, so they teach. Masks from boxes keep thin and compound
             # objects whole but merge neighbours, so they only propose.
             points = choosing.spread_points(class_map, settings.segmenter.points)
-            masks, cost = segmenter.prompt(embedding, points, class_map.shape), POINT_COST
+            masks, worth = segmenter.prompt(embedding, points, class_map.shape), choosing.FROM_POINTS
             proposals += [
                 segmenter.prompt(embedding, choosing.blob_boxes(class_map), class_map.shape).boxes,
                 masks.boxes,
             ]
         else:
-            masks, cost = regions.masks(), REGION_COST
+            masks, worth = choosing.without_halo(regions.masks(), class_map.shape), choosing.FROM_REGIONS
             proposals.append(choosing.likeliest(class_map, masks, LIKELY_REGIONS))
-        boxes, weights = choosing.choose_masks(class_map, masks, cost)
+        boxes, weights = choosing.choose_masks(class_map, masks, worth)
         rows.append(np.column_stack([boxes, np.full(len(boxes), index), weights]))
     chosen = LabelledBoxes.from_rows(np.concatenate(rows))
     boxes = np.concatenate([chosen.boxes, *reversed(proposals)]).astype(np.float32)

@@ -1,5 +1,7 @@
 """From one class's map (rows, columns), scaled to peak at 1, to prompts for the segmenter and a choice among masks."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import ndimage
 
@@ -8,7 +10,21 @@ from tag2box.proposals.masks import Masks
 INSIDE = 0.5  # the map's value above which a cell counts as the class
 LEAST_SPACING = 2  # cells between two points
 MOST_BLOBS, LEAST_BLOB = 3, 0.1
-MOST_CHOSEN, LEAST_GAIN, MOST_COVERED = 12, 0.2, 0.5
+MOST_CHOSEN, MOST_COVERED = 12, 0.5
+HALO = 0.25  # in cells: how far a region of features reaches beyond its object
+
+
+@dataclass(frozen=True)
+class Gain:
+    """A mask is worth the class's mass that it newly explains, less `area_cost` a cell, times its purity's power."""
+
+    area_cost: float
+    purity_power: float
+    least: float  # of the first mask's gain, for a further one
+
+
+# Regions come in every size, so among them purity tells where to stop.
+FROM_POINTS, FROM_REGIONS = Gain(0.2, 0, 0.2), Gain(0, 1.5, 0.4)
 
 
 def spread_points(class_map: np.ndarray, most: int) -> np.ndarray:
@@ -32,20 +48,28 @@ def blob_boxes(class_map: np.ndarray) -> np.ndarray:
     return boxes[heaviest[masses[heaviest] >= LEAST_BLOB * masses.max()]] / (class_map.shape[::-1] * 2)
 
 
-def choose_masks(class_map: np.ndarray, masks: Masks, area_cost: float) -> tuple[np.ndarray, np.ndarray]:
-    """Greedily, by the class's mass that a mask newly explains less `area_cost` for each cell.
+def without_halo(masks: Masks, grid: tuple[int, ...]) -> Masks:
+    """Pull in the edges of the regions' boxes, but for those on the image's border."""
+    inwards = HALO * np.array([1, 1, -1, -1], np.float32) / np.array(grid[::-1] * 2, np.float32)
+    return Masks(masks.boxes + inwards * ((masks.boxes > 0) & (masks.boxes < 1)), masks.cover)
 
-    Returns boxes (N, 4) and how far each is trusted (N,). The segmenter's own scores are not used: they prefer parts.
+
+def choose_masks(class_map: np.ndarray, masks: Masks, worth: Gain) -> tuple[np.ndarray, np.ndarray]:
+    """Greedily: boxes (N, 4), and how far each is trusted (N,).
+
+    The segmenter's own scores are not used: they prefer parts.
     """
     cover = masks.cover.astype(np.float32) / 255
     areas = cover.sum(1).clip(min=1e-6)
+    purity = (cover @ class_map.ravel() / areas) ** worth.purity_power
     unexplained, open_masks = np.ones(class_map.size, np.float32), np.ones(len(cover), bool)
     chosen: list[int] = []
     gains: list[float] = []
     while open_masks.any() and len(chosen) < MOST_CHOSEN:
-        gain = np.where(open_masks, cover @ (class_map.ravel() * unexplained) - area_cost * areas, -np.inf)
+        explained = cover @ (class_map.ravel() * unexplained)
+        gain = np.where(open_masks, (explained - worth.area_cost * areas) * purity, -np.inf)
         best = int(gain.argmax())
-        if gains and gain[best] < LEAST_GAIN * gains[0]:
+        if gains and gain[best] < worth.least * gains[0]:
             break
         chosen.append(best)
         gains.append(max(float(gain[best]), 1e-6))
