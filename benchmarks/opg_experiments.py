@@ -2,8 +2,8 @@
 
     python benchmarks/opg_experiments.py VOC2007 --out DIR [--recipe opg-paper] [--set KEY=VALUE].. [--only NAME]..
 
-Trains on the tags of --train, scores mAP on --test, and CorLoc on the training images. The arms and the two-step
-comparison use all images; the sweeps and ratios use every Nth. A finished run is not repeated.
+Trains on the tags of --train, scores mAP on --test, and CorLoc on every Nth training image. The arms and the two-step
+comparison use all images; the sweeps and ratios use every Nth throughout. A finished run is not repeated.
 """
 
 import argparse
@@ -11,7 +11,7 @@ import json
 import shutil
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import mean, stdev
@@ -65,6 +65,14 @@ def result_file(options, changes, seed, subset):
     return options.out / "runs" / f"{hashlib.sha256(json.dumps(what).encode()).hexdigest()[:12]}-{seed}.json"
 
 
+@cache
+def read(data, split, every):
+    import tag2box
+
+    dataset = tag2box.api.read(data, split=split)
+    return replace(dataset, samples=dataset.samples[::every])
+
+
 def measure(options, job):
     import torch
 
@@ -82,16 +90,16 @@ def measure(options, job):
     if options.jobs > 1:
         torch.set_num_threads(1)
     settings, folder = resolved(options, changes, subset), file.with_suffix("")
-    sets = [tag2box.api.read(options.data, split=split) for split in (options.train, options.test)]
-    sets = [replace(one, samples=one.samples[:: options.every if subset else 1]) for one in sets]
+    every = options.every if subset else 1
+    train, test = read(options.data, options.train, every), read(options.data, options.test, every)
     origin = {"data": options.data, "reading": {"split": options.train}}
-    done = train_run(sets[0], Job(folder, options.recipe, settings, "tags", seed, None, options.cache, True, origin))
+    done = train_run(train, Job(folder, options.recipe, settings, "tags", seed, None, options.cache, True, origin))
     detector, store = tag2box.load(folder), None
     if not settings.train_backbone:
         backbone = read_model(folder / "model.safetensors")[1].backbone
         store = FeatureStore(backbone, settings.side, cache_folder(options.cache), detector.device)
     result = {"curves": list(done.metrics["curves"].values())[-1], "seconds": done.metrics["seconds"]}
-    for metric, data in zip(("corloc", "voc07"), sets, strict=True):
+    for metric, data in {"corloc": read(options.data, options.train, options.every), "voc07": test}.items():
         found = map_images(partial(detector.predict_photo, store=store), map(Photo.of, data.samples), detector.device)
         result[metric] = score(data.samples, list(found), detector.classes, metric).to_json()
     write_json(file, result)
