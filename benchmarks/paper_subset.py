@@ -5,11 +5,13 @@ python benchmarks/paper_subset.py VOC2007 --out RUN --classes aeroplane,cat [--e
 
 import argparse
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import tag2box
 from tag2box.backbones.vgg import load_vgg
 from tag2box.evaluation.judging import evaluate
+from tag2box.pipeline import proposal_models
 from tag2box.pipeline.models import make_detector
 from tag2box.pipeline.recipes import resolve
 from tag2box.pipeline.run import Run
@@ -27,10 +29,9 @@ def main():
     parser.add_argument("--cache", type=Path)
     parser.add_argument("--set", action="append", default=[])
     options = parser.parse_args()
-    data, settings = (
-        tag2box.api.read(options.data, split="trainval", classes=options.classes),
-        resolve("opg-paper", options.set),
-    )
+    proposal_models.selective_search = cache(proposal_models.selective_search)  # both models score the same photos
+    data = tag2box.api.read(options.data, split="trainval", classes=options.classes)
+    settings = resolve("opg-paper", options.set)
     chosen = {s for name in data.classes for s in [s for s in data.samples if name in s.tags][: options.each]}
     data = replace(data, samples=tuple(sample for sample in data.samples if sample in chosen))
     origin = {"data": options.data, "reading": {"split": "trainval", "classes": data.classes}}

@@ -43,5 +43,11 @@ def selective_search(source: ImageLike) -> np.ndarray:
 
 
 def thinned(boxes: np.ndarray, most: int | None) -> np.ndarray:
-    """At most `most` boxes, evenly spread over the list."""
-    return boxes if most is None or len(boxes) <= most else boxes[np.linspace(0, len(boxes) - 1, most).astype(int)]
+    """At most `most` boxes: every third from the largest down, or more closely if there are too few for that.
+
+    Small boxes go first. In a small view they cover a cell or two, whose repeated features outscore any object.
+    """
+    if most is None or len(boxes) <= most:
+        return boxes
+    largest = np.argsort(-(boxes[:, 2:] - boxes[:, :2]).min(1), kind="stable")[: 3 * most]
+    return boxes[largest[np.linspace(0, len(largest) - 1, most).astype(int)]]
