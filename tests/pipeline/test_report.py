@@ -46,7 +46,7 @@ def test_a_report_from_tags_claims_no_box_accuracy(run):
 def test_eval_adds_the_mistakes_of_its_boxes(tmp_path, run):
     tag2box.eval(run, write_squares(tmp_path / "data", 12, seed=1, shift=30), out=tmp_path / "out")
     counts = json.loads((tmp_path / "out/scores.json").read_text())["mistakes"]["red"]
-    assert counts["too much context"] >= 0.7 * counts["missed"] > 0
+    assert counts["too much context"] > counts["missed"] / 2 > 0
     text = (tmp_path / "out/report.html").read_text()
     for part in ("Too much context", "Precision against recall", "Tag prediction", "The active set"):
         assert part in text

@@ -80,7 +80,7 @@ def test_the_seed_decides_the_model_and_leaves_the_callers_state(tmp_path, squar
 
 @pytest.mark.parametrize("teacher", ["wsddn", "both"])
 def test_wsddn_can_teach_the_first_branch(tmp_path, squares, new_squares, small, teacher):
-    settings = small | {"weak.refinement.teacher": teacher}
+    settings = small | {"weak.refinement.teacher": teacher, "weak.steps": 200, "grid.steps": 5}
     done = tag2box.train(squares, tmp_path / "run", recipe="quick", labels="tags", set=settings)
     losses = done.metrics["curves"]["refinement"]["wsddn"]
     assert np.mean(losses[-10:]) < np.mean(losses[:10]) / 2
