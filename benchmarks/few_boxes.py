@@ -1,15 +1,17 @@
 """What a few corrected boxes are worth, with the data's true boxes standing in for the person.
 
-    python benchmarks/few_boxes.py DATA --out DIR [--train train] [--test val] [--share 0.05].. [--set KEY=VALUE]..
+    python benchmarks/few_boxes.py DATA --out DIR [--share 0.05].. [--seed N].. [--only ARM].. [--set KEY=VALUE]..
 
-Trains on tags only, on all boxes, and for each share on tags with that share of the images boxed (chosen by `review`,
-and at random) and on the reviewed images alone. A finished run is not repeated.
+The arms are `tags` only and all `boxes`; and for each share, tags with that share of the images boxed (`reviewed` or
+`random`), and the reviewed images `alone`. Nothing is held out, so that all arms have the same images and share their
+masks. A finished run is not repeated.
 """
 
 import argparse
 import json
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import mean, stdev
 
@@ -19,25 +21,32 @@ import tag2box
 from tag2box.compute import map_images
 from tag2box.data.tagged import Photo
 from tag2box.evaluation.scores import score
+from tag2box.files import write_json
 from tag2box.pipeline.cache import cache_folder
 from tag2box.pipeline.features import FeatureStore
 from tag2box.pipeline.models import frozen_backbone, read_model
 from tag2box.pipeline.recipes import resolve
 from tag2box.pipeline.training import Job, train_run
 
+ARMS = ("tags", "boxes", "reviewed", "random", "alone")
+
 
 def measure(options, data, name, labels, seed, boxed=None):
     """The mAP of a run that has the true boxes of the `boxed` images, or of all."""
     if boxed is not None:
         data = replace(data, samples=tuple(s if s.name in boxed else replace(s, objects=None) for s in data.samples))
-    folder, settings = options.out / f"{name}-{seed}", resolve(options.recipe, options.set)
+    folder, settings = options.out / f"{name}-{seed}", resolve(options.recipe, ["hold_out=0", *options.set])
+    if (result := folder.with_suffix(".json")).exists():
+        return 100 * json.loads(result.read_bytes())["mean"]
     origin = {"data": options.data, "reading": {"split": options.train}}
     train_run(data, Job(folder, options.recipe, settings, labels, seed, None, options.cache, True, origin))
     detector, test = tag2box.load(folder), tag2box.api.read(options.data, split=options.test)
     frozen = frozen_backbone(*read_model(folder / "model.safetensors"))
     store = frozen and FeatureStore(*frozen, cache_folder(options.cache), detector.device)
     found = map_images(partial(detector.predict_photo, store=store), map(Photo.of, test.samples), detector.device)
-    return 100 * score(test.samples, list(found), data.classes, options.metric).mean
+    scores = score(test.samples, list(found), data.classes, options.metric)
+    write_json(result, scores.to_json())
+    return 100 * scores.mean
 
 
 def reviewed(options, count, seed):
@@ -46,6 +55,18 @@ def reviewed(options, count, seed):
         tag2box.review(options.out / f"tags-{seed}", n=count, format="coco", out=folder, cache=options.cache)
     images = json.loads((folder / "annotations/instances_default.json").read_bytes())["images"]
     return {image["file_name"] for image in images}
+
+
+def measure_arm(options, data, arm, share, seed):
+    if share is None:
+        return measure(options, data, arm, arm, seed)
+    count = max(1, round(share * len(data.samples)))
+    if arm == "random":
+        boxed = set(np.random.default_rng(seed).choice([s.name for s in data.samples if s.tags], count, replace=False))
+    else:
+        measure(options, data, "tags", "tags", seed)
+        boxed = reviewed(options, count, seed)
+    return measure(options, data, f"{arm}-{count}", "boxes" if arm == "alone" else "all", seed, boxed)
 
 
 def main():
@@ -59,21 +80,14 @@ def main():
     parser.add_argument("--cache", type=Path)
     parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--share", action="append", type=float)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seed", action="append", type=int)
+    parser.add_argument("--only", action="append", choices=ARMS)
     options = parser.parse_args()
     data, rows = tag2box.api.read(options.data, split=options.train), {}
-    run, names = partial(measure, options, data), [sample.name for sample in data.samples if sample.tags]
-    for seed in range(options.seeds):
-        found = {"tags only": run("tags", "tags", seed), "all boxes": run("boxes", "boxes", seed)}
-        for share in options.share or (0.01, 0.05):
-            count = max(1, round(share * len(data.samples)))
-            chosen = reviewed(options, count, seed)
-            drawn = set(np.random.default_rng(seed).choice(names, count, replace=False))
-            found[f"{share:.0%} boxed, by review"] = run(f"reviewed-{count}", "all", seed, chosen)
-            found[f"{share:.0%} boxed, at random"] = run(f"random-{count}", "all", seed, drawn)
-            found[f"{share:.0%} alone"] = run(f"alone-{count}", "boxes", seed, chosen)
-        for name, value in found.items():
-            rows.setdefault(name, []).append(value)
+    for seed, arm in product(options.seed or range(3), options.only or ARMS):
+        for share in [None] if arm in ("tags", "boxes") else options.share or (0.01, 0.05):
+            row = f"{arm}, {share:.0%}" if share else arm
+            rows.setdefault(row, []).append(measure_arm(options, data, arm, share, seed))
     print("| Labels | mAP |\n|---|---|")
     for name, values in rows.items():
         print(f"| {name} | {mean(values):.1f}" + (f" ± {stdev(values):.1f} |" if len(values) > 1 else " |"))

@@ -1,6 +1,5 @@
 """Messages and progress bars. Both go to stderr, so that stdout carries only results."""
 
-import math
 import os
 import sys
 import time
@@ -23,11 +22,8 @@ def say(message: str) -> None:
         print(message, file=sys.stderr, flush=True)
 
 
-def track(items: Iterable[T], description: str, total: int | None, each: int = 1) -> Iterator[T]:
-    """Yield `items` behind a bar with the time remaining. A log file gets a plain line now and then instead.
-
-    An item counts as `each` of the `total`.
-    """
+def track(items: Iterable[T], description: str, total: int | None) -> Iterator[T]:
+    """Yield `items` behind a bar with the time remaining. A log file gets a plain line now and then instead."""
     if _is_speaker() and sys.stderr.isatty():
         from rich.console import Console
         from rich.progress import MofNCompleteColumn, Progress
@@ -35,15 +31,14 @@ def track(items: Iterable[T], description: str, total: int | None, each: int = 1
         columns, console = (*Progress.get_default_columns(), MofNCompleteColumn()), Console(stderr=True)
         with Progress(*columns, console=console, redirect_stdout=sys.stdout.isatty(), speed_estimate_period=300) as bar:
             task = bar.add_task(description, total=total)
-            for count, item in enumerate(items, 1):
+            for item in items:
                 yield item
-                bar.update(task, completed=min(count * each, total or math.inf))
+                bar.advance(task)
         return
     start = last = time.monotonic()
-    for count, item in enumerate(items, 1):
+    for done, item in enumerate(items, 1):
         yield item
-        now, done = time.monotonic(), min(count * each, total or math.inf)
-        if now - last > LOG_INTERVAL_SECONDS:
+        if (now := time.monotonic()) - last > LOG_INTERVAL_SECONDS:
             last = now
             left = f"/{total}, {timedelta(seconds=round((now - start) * (total / done - 1)))} left" if total else ""
             say(f"{description}: {done}{left}")

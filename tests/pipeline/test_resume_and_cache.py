@@ -62,7 +62,7 @@ def test_a_full_disk_at_any_write_ends_in_the_same_model(tmp_path, data, brief, 
                 break
             except OSError:
                 stopped_at.add(seen[-1])
-    stages = {"class-maps", "masks-16", "refinement"} if verb == "train" else set()
+    stages = {"class-maps", "refinement"} if verb == "train" else set()
     assert {f"{name}.safetensors" for name in {*stages, "grid-detector", "model"}} | {"run.json"} <= stopped_at
     assert model_bytes(tmp_path / "run") == model_bytes(tmp_path / "unbroken")
 
@@ -71,7 +71,7 @@ def test_a_killed_process_resumes_to_the_same_model(tmp_path, data, brief):
     settings = brief | {"weak.steps": 40}
     line = [sys.executable, "-m", "tag2box", "train", data, "--out", tmp_path / "run", "--recipe", "quick"]
     with subprocess.Popen([*line, *as_options(settings)], stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and not list(tmp_path.glob("run/stages/masks*")):
+        while process.poll() is None and not list(tmp_path.glob("run/stages/class-maps*")):
             time.sleep(0.005)
         process.kill()
     with pytest.raises(Tag2BoxError, match="--resume"):
@@ -96,9 +96,33 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_state(t
     assert all(value.isfinite().all() for value in state.values())
 
 
-def test_the_cache_reuses_what_still_holds_and_nothing_else(tmp_path, data, brief, monkeypatch):
-    written, runs, real = Counter(), count(), cache.write_bytes
-    monkeypatch.setattr(cache, "write_bytes", lambda p, c: (written.update([p.parts[-3].split("-")[0]]), real(p, c)))
+@pytest.fixture
+def written(monkeypatch):
+    """Counts the cache entries that are written, by kind."""
+    counts, real = Counter(), cache.write_bytes
+    monkeypatch.setattr(cache, "write_bytes", lambda p, c: (counts.update([p.parts[-3].split("-")[0]]), real(p, c)))
+    return counts
+
+
+def test_masks_are_reused_while_the_class_maps_and_the_segmenter_stay(tmp_path, data, brief, written):
+    runs = count()
+
+    def segmented(seed=0, **changes):
+        written.clear()
+        settings = brief | {"hold_out": 0} | changes
+        tag2box.train(data, tmp_path / str(next(runs)), seed=seed, cache=tmp_path / "cache", set=settings)
+        return written["masks"]
+
+    assert segmented() == 20
+    assert segmented() == 0
+    assert model_bytes(tmp_path / "0") == model_bytes(tmp_path / "1")
+    assert segmented(seed=1, **{"grid.rate": 0.001}) == 0
+    assert segmented(**{"segmenter.points": 1}) == 20
+    assert segmented(**{"class_maps.rate": 0.001}) == 20
+
+
+def test_the_cache_reuses_what_still_holds_and_nothing_else(tmp_path, data, brief, written):
+    runs = count()
 
     def computed(**changes):
         written.clear()
@@ -136,7 +160,7 @@ def test_the_cache_is_shown_and_cleared_without_touching_other_files(tmp_path, d
     (folder / "holiday-photos").mkdir(parents=True)
     (folder / "holiday-photos/a.entry").write_text("mine")
     tag2box.train(data, tmp_path / "run", recipe="quick", cache=folder, set=brief)
-    assert [shelf["entries"] for shelf in tag2box.cache(cache=folder).shelves.values()] == [20, 20, 20]
+    assert [shelf["entries"] for shelf in tag2box.cache(cache=folder).shelves.values()] == [20, 18, 20, 20]
     assert tag2box.cache(cache=folder, clear=True).shelves == {}
     assert [path.name for path in folder.rglob("*")] == ["holiday-photos", "a.entry"]
 

@@ -20,7 +20,7 @@ from tag2box.sizing import Sizing
 # Raise these with any change to the code that alters an entry.
 FEATURES_VERSION = 1
 REGIONS_VERSION = 1
-REGION_BYTES = 30_000
+REGION_BYTES = 35_000  # with the masks
 
 
 class FeatureStore:
@@ -40,6 +40,7 @@ class FeatureStore:
             arithmetic=arithmetic,
         )
         self._regions = Shelf(cache, "regions", version=REGIONS_VERSION, features=self._features.key)
+        self.key = self._regions.key  # for what is made from both
 
     def bytes_missing(self, photos: Sequence[Photo], regions: bool) -> int:
         digests = [photo.digest for photo in photos]

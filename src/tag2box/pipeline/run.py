@@ -4,7 +4,7 @@ import json
 import shutil
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -70,14 +70,6 @@ class Run:
                 return None
 
         return self.team.from_leader(read)
-
-    def once(self, name: str, compute: Callable[[], Tensors]) -> Tensors:
-        """The result of a stage, which a resumed run reads back."""
-        tensors = self.load(name)
-        if tensors is None:
-            tensors = compute()
-            self.save(name, tensors)
-        return tensors
 
     def results(self) -> dict[str, Any]:
         return self.metrics | {"seconds": self.seconds, "curves": self.curves}

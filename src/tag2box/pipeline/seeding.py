@@ -1,23 +1,26 @@
 """The first guesses at each tag's objects: class maps, and the masks that they prompt and choose."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache, partial
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from safetensors.torch import save
 from torch import Tensor
 
+from tag2box.backbones.pretrained import CONFIG, WEIGHTS, pretrained_file
 from tag2box.boxes import LabelledBoxes, pairwise_iou
 from tag2box.compute import fast_dtype
-from tag2box.data.tagged import ABSENT, PRESENT, TaggedPhotos
+from tag2box.data.tagged import ABSENT, PRESENT, Photo, TaggedPhotos
+from tag2box.files import file_digest
+from tag2box.pipeline.cache import Arrays, Shelf
 from tag2box.pipeline.features import FeatureStore
 from tag2box.pipeline.loop import Batch, fit
-from tag2box.pipeline.run import Run, Tensors
+from tag2box.pipeline.run import Run
 from tag2box.pipeline.sampling import plan_batches
 from tag2box.pipeline.settings import Schedule, Settings
-from tag2box.progress import track
 from tag2box.weak import choosing
 from tag2box.weak.class_maps import ClassMaps, border_loss, image_logits, tag_loss
 
@@ -26,7 +29,7 @@ if TYPE_CHECKING:
 
 MAPS_STAGE, MASKS_STAGE = "class maps", "masks"
 SAMPLED_CELLS, SAMPLED_BORDER = 256, 48
-IMAGES_PER_SAVE = 128
+MASKS_VERSION = 1  # raise it with any change to the code that alters an entry
 LIKELY_REGIONS = 40  # for each tag, when there is no segmenter
 SAME_PROPOSAL = 0.9
 
@@ -40,7 +43,8 @@ class Seeds:
 
 
 def train_class_maps(run: Run, store: FeatureStore, data: TaggedPhotos, schedule: Schedule) -> ClassMaps:
-    device, model = run.team.device, ClassMaps(store.channels, len(data.classes))
+    """The same for every seed, so that all seeds share the masks."""
+    run, device, model = replace(run, seed=0), run.team.device, ClassMaps(store.channels, len(data.classes))
 
     def sample(batch: Batch, place: int) -> Tensor:
         features, rng = store.features(data.photos[batch.whole[place]]), batch.rng(place)
@@ -63,9 +67,13 @@ def train_class_maps(run: Run, store: FeatureStore, data: TaggedPhotos, schedule
 
 
 def _seed_image(
-    store: FeatureStore, maps: ClassMaps, segmenter: "Segmenter | None", settings: Settings, image: TaggedPhotos
-) -> Seeds:
-    photo, tags = image.photos[0], image.tags[0]
+    store: FeatureStore,
+    maps: ClassMaps,
+    segmenter: "Segmenter | None",
+    settings: Settings,
+    photo: Photo,
+    tags: np.ndarray,
+) -> Arrays:
     regions = store.regions(photo)
     probabilities = maps.probabilities(store.features(photo), torch.from_numpy(tags != ABSENT)).numpy()
     embedding = segmenter.embed(photo.path) if segmenter and (tags == PRESENT).any() else []
@@ -88,31 +96,43 @@ def _seed_image(
         rows.append(np.column_stack([boxes, np.full(len(boxes), index), weights]))
     chosen = LabelledBoxes.from_rows(np.concatenate(rows))
     boxes = np.concatenate([chosen.boxes, *reversed(proposals)]).astype(np.float32)
-    return Seeds(boxes[~np.tril(pairwise_iou(boxes, boxes) > SAME_PROPOSAL, -1).any(1)], chosen)
+    distinct = ~np.tril(pairwise_iou(boxes, boxes) > SAME_PROPOSAL, -1).any(1)
+    return {"proposals": boxes[distinct], "chosen": chosen.rows()}
 
 
 def find_seeds(run: Run, store: FeatureStore, maps: ClassMaps, data: TaggedPhotos, settings: Settings) -> list[Seeds]:
+    """Through the cache, so that runs with the same class maps segment each image once."""
+    how = settings.segmenter
+
     @cache
     def segmenter() -> "Segmenter | None":
-        if not settings.segmenter:
+        if not how:
             return None
         from tag2box.proposals.segmenter import Segmenter  # transformers takes seconds to import
 
-        return Segmenter(settings.segmenter.model, settings.segmenter.side, run.team.device)
+        return Segmenter(how.model, how.side, run.team.device)
 
-    def compute(images: Sequence[TaggedPhotos]) -> Tensors:
-        found = run.team.map(partial(_seed_image, store, maps, segmenter(), settings), images)
-        arrays = {f"{i}/proposals": seeds.proposals for i, seeds in enumerate(found)}
-        arrays |= {f"{i}/chosen": seeds.chosen.rows() for i, seeds in enumerate(found)}
-        return {key: torch.from_numpy(array) for key, array in arrays.items()}
+    files = [file_digest(pretrained_file(how.model, name)) for name in (CONFIG, WEIGHTS)] if how else []
+    shelf = Shelf(
+        store.cache,
+        "masks",
+        version=MASKS_VERSION,
+        source=store.key,
+        maps=hashlib.sha256(save(maps.state_dict())).hexdigest(),
+        segmenter=how and [*files, how.side, how.points],
+        regions=settings.weak.regions,
+    )
+    pairs = zip(data.photos, data.tags, strict=True)
+    keys = [hashlib.sha256(photo.digest.encode() + tags.tobytes()).hexdigest() for photo, tags in pairs]
 
-    seeds = []
-    size = min(IMAGES_PER_SAVE, max(16, len(data) // 10))  # whatever the team, so that any team can resume
+    def find(index: int) -> Seeds:
+        def compute() -> Arrays:
+            return _seed_image(store, maps, segmenter(), settings, data.photos[index], data.tags[index])
+
+        entry = shelf.get(keys[index], compute)
+        return Seeds(entry["proposals"], LabelledBoxes.from_rows(entry["chosen"]))
+
     with run.timed(MASKS_STAGE):
-        for start in track(range(0, len(data), size), MASKS_STAGE.capitalize(), len(data), each=size):
-            images = [data[np.array([i])] for i in range(start, min(start + size, len(data)))]
-            saved = run.once(f"{MASKS_STAGE} {start}", partial(compute, images))
-            for i in range(len(images)):
-                proposals, chosen = (saved[f"{i}/{part}"].numpy() for part in ("proposals", "chosen"))
-                seeds.append(Seeds(proposals, LabelledBoxes.from_rows(chosen)))
-    return seeds
+        if shelf.missing(keys):
+            segmenter()  # once, before the threads want it
+        return run.team.map(find, range(len(data)), MASKS_STAGE.capitalize())
