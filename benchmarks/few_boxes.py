@@ -3,8 +3,8 @@
     python benchmarks/few_boxes.py DATA --out DIR [--share 0.05].. [--seed N].. [--only ARM].. [--set KEY=VALUE]..
 
 The arms are `tags` only and all `boxes`; and for each share, tags with that share of the images boxed (`reviewed` or
-`random`), and the reviewed images `alone`. Nothing is held out, so that all arms have the same images and share their
-masks. A finished run is not repeated.
+`random`), and the reviewed images `alone` or with the rest `untagged`. Nothing is held out, so that the arms have the
+same images and share their masks. A finished run is not repeated.
 """
 
 import argparse
@@ -28,7 +28,7 @@ from tag2box.pipeline.models import frozen_backbone, read_model
 from tag2box.pipeline.recipes import resolve
 from tag2box.pipeline.training import Job, train_run
 
-ARMS = ("tags", "boxes", "reviewed", "random", "alone")
+ARMS = ("tags", "boxes", "reviewed", "random", "alone", "untagged")
 
 
 def measure(options, data, name, labels, seed, boxed=None):
@@ -66,6 +66,8 @@ def measure_arm(options, data, arm, share, seed):
     else:
         measure(options, data, "tags", "tags", seed)
         boxed = reviewed(options, count, seed)
+    if arm == "untagged":
+        data = replace(data, samples=tuple(s if s.name in boxed else replace(s, tags=None) for s in data.samples))
     return measure(options, data, f"{arm}-{count}", "boxes" if arm == "alone" else "all", seed, boxed)
 
 

@@ -56,6 +56,18 @@ def test_a_few_drawn_boxes_join_the_tags(tmp_path, squares, brief):
     assert done.metrics["boxes_taught"]["red"] > 12
 
 
+def test_many_unlabelled_photos_are_tagged_by_the_model_and_teach_too(tmp_path, new_squares, small, brief):
+    data = write_squares(tmp_path / "data", 100, seed=4, boxes=False)
+    (data / "tags.csv").write_text("\n".join((data / "tags.csv").read_text().splitlines()[:25]))
+    done = tag2box.train(data, tmp_path / "run", recipe="quick", set=small)
+    assert sum(done.metrics["images"].values()) == 24
+    assert done.metrics["model_tagged"] > 25
+    assert sum(done.metrics["boxes_taught"].values()) > 50
+    assert tag2box.eval(done.folder, new_squares).mean > 0.8
+    for name, limit in (("untagged", 0), ("max_images", 40)):
+        assert "model_tagged" not in tag2box.train(data, tmp_path / name, set=brief | {name: limit}).metrics
+
+
 def test_a_run_from_tags_never_sees_a_box(tmp_path, brief):
     assert {field.name for kind in (TaggedPhotos, Photo) for field in dataclasses.fields(kind)} == {
         "classes", "photos", "tags", "name", "path", "size", "digest", "group",

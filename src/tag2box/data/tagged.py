@@ -41,6 +41,10 @@ class TaggedPhotos:
     def __len__(self) -> int:
         return len(self.photos)
 
+    def labelled(self) -> np.ndarray:
+        """(N,) bool: whether anything is known of the image."""
+        return (self.tags != UNKNOWN).any(1)
+
     def kinds(self) -> np.ndarray:
         """(N, C + 1) bool: the classes that are present, and whether the image is empty."""
         return np.column_stack([self.tags == PRESENT, (self.tags == ABSENT).all(1)])
@@ -69,6 +73,10 @@ class TrainingSet:
 
     def __len__(self) -> int:
         return len(self.drawn)
+
+    def __add__(self, other: "TrainingSet") -> "TrainingSet":
+        photos, tags = self.tagged.photos + other.tagged.photos, np.concatenate([self.tagged.tags, other.tagged.tags])
+        return TrainingSet(TaggedPhotos(self.tagged.classes, photos, tags), self.drawn + other.drawn)
 
     def __getitem__(self, index: np.ndarray) -> "TrainingSet":
         return TrainingSet(self.tagged[index], tuple(self.drawn[i] for i in np.arange(len(self))[index]))

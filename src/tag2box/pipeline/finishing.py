@@ -57,6 +57,7 @@ def conclude(
 ) -> Finished:
     """`store` holds the model's own features, if its backbone is frozen."""
     detector, held = make_detector(card, model, run.team.device), evidence.held
+    run.metrics["images"] = {"trained": len(evidence.trained), "held_out": len(held)}
     photos = [*held.photos, *evidence.more_to_show()]
     found = run.team.map(partial(detector.predict_photo, store=store), photos, "Thresholds")
     best = best_scores(found[: len(held)], len(card.classes))

@@ -58,7 +58,7 @@ def hold_out(
     data: TaggedPhotos, share: float, rng: np.random.Generator, keep: np.ndarray, groups: np.ndarray
 ) -> np.ndarray:
     """A mask (N,) with about `share` of every class and of the empty images, in whole `groups` (N,), none of `keep`."""
-    share, kinds = min(share, MOST_HELD_OUT / len(data)), data.kinds()
+    share, kinds = min(share, MOST_HELD_OUT / max(1, data.labelled().sum())), data.kinds()
     counts = np.zeros((groups.max() + 1, kinds.shape[1]), int)
     np.add.at(counts, groups, kinds)
     order = rng.permutation(np.setdiff1d(groups, groups[keep]))

@@ -106,6 +106,7 @@ class Settings(Section):
     hold_out: Annotated[float, Field(ge=0, le=0.5)] = 0.1
     target_recall: Annotated[float, Field(gt=0, le=1)] | None = None  # of each tag, in place of its best F1
     max_images: Annotated[int, Field(ge=2)] | None = None  # a balanced sample of this size stands for a larger set
+    untagged: Annotated[int, Field(ge=0)] = 2000  # the most unlabelled images that are learned from
     class_maps: Schedule = Schedule(epochs=3, rate=3e-3, decay=6)
     segmenter: Segmenting | None = Segmenting()
     weak: Weak = Weak()

@@ -28,6 +28,7 @@ from tag2box.pipeline.run import Finished, Run, is_finished, open_run, require_f
 from tag2box.pipeline.sampling import balanced_sample
 from tag2box.pipeline.settings import Settings
 from tag2box.pipeline.team import Team, join_team
+from tag2box.pipeline.untagged import worth_tagging
 from tag2box.pipeline.weak_stage import boxes_from_tags
 from tag2box.progress import say
 
@@ -76,17 +77,20 @@ def _train(dataset: Dataset, job: Job, appraise: Appraisal | None, team: Team) -
     classes = [name for name in dataset.classes if name in seen]
     labelled = replace(dataset, samples=tuple(sample for sample in dataset.samples if sample.tags is not None))
     data = TrainingSet.of(sampled(labelled, settings.max_images).samples, classes)
-    weak = bool(data.lacks_boxes().any())
+    data = data[data.tagged.labelled()]
+    untagged = worth_tagging(dataset, data.tagged, settings) if on_grid else []
+    data += TrainingSet.of(untagged, classes)
+    weak = bool(data.lacks_boxes().any() or untagged)
     run, store = start(job, team, summary, data, _frozen_backbone(settings, weak and on_grid))
     data, held = prepare(run, data, store, settings, regions=weak)
-    maps = None
+    trained, held, maps = data.tagged[data.tagged.labelled()], held[held.labelled()], None
     if on_grid:
-        labels, maps = boxes_from_tags(run, store, data, settings) if weak and store else (data.drawn, None)
+        data, labels, maps = boxes_from_tags(run, store, data, settings) if weak and store else (data, data.drawn, None)
         card, model = train_grid_detector(run, store, data.tagged, labels, settings, data.precious())
     else:
         card, model = train_proposal_detector(run, store, cache_folder(job.cache), data.tagged, settings)
     own_store = None if settings.train_backbone else store
-    evidence = Evidence(dataset, data.tagged, held, settings.target_recall, maps)
+    evidence = Evidence(dataset, trained, held, settings.target_recall, maps)
     return conclude(run, card, model, own_store, evidence, appraise)
 
 
@@ -171,5 +175,4 @@ def prepare(
     # Every seed holds out the same images, so that runs on one data set can be compared.
     held = hold_out(data.tagged, settings.hold_out, replace(run, seed=0).rng("hold-out"), data.precious(), groups)
     run.metrics["skipped"] |= skipped
-    run.metrics["images"] = {"trained": int((~held).sum()), "held_out": int(held.sum())}
     return data[~held], data.tagged[held]

@@ -12,18 +12,20 @@ from tag2box.pipeline.refining import train_refiner
 from tag2box.pipeline.run import Run
 from tag2box.pipeline.seeding import find_seeds, train_class_maps
 from tag2box.pipeline.settings import Settings
+from tag2box.pipeline.untagged import with_guessed_tags
 from tag2box.weak.pseudo import overrule, pseudo_boxes
 
 
 def boxes_from_tags(
     run: Run, store: FeatureStore, data: TrainingSet, settings: Settings
-) -> tuple[Sequence[LabelledBoxes], Callable[[Photo], np.ndarray]]:
-    """Each image's boxes, and a function that gives any photo's class maps (rows, columns, C).
+) -> tuple[TrainingSet, Sequence[LabelledBoxes], Callable[[Photo], np.ndarray]]:
+    """The images that can teach, their boxes, and a function that gives any photo's class maps (rows, columns, C).
 
     Where a person drew a class in an image, those boxes replace the guesses, both to teach and in the result.
     """
+    maps = train_class_maps(run, store, data.tagged[data.tagged.labelled()], settings.class_maps)
+    data = with_guessed_tags(run, store, maps, data)
     tagged = data.tagged
-    maps = train_class_maps(run, store, tagged, settings.class_maps)
     seeds = find_seeds(run, store, maps, tagged, settings)
     teachers = [overrule(one.chosen, drawn) for one, drawn in zip(seeds, data.drawn, strict=True)]
     proposals = [np.concatenate([one.proposals, drawn.boxes]) for one, drawn in zip(seeds, data.drawn, strict=True)]
@@ -39,4 +41,4 @@ def boxes_from_tags(
         return maps.probabilities(store.features(photo), torch.ones(len(tagged.classes), dtype=torch.bool)).numpy()
 
     with run.timed("pseudo boxes"):
-        return run.team.map(conclude, range(len(data)), "Pseudo boxes"), class_maps
+        return data, run.team.map(conclude, range(len(data)), "Pseudo boxes"), class_maps

@@ -27,9 +27,16 @@ class ClassMaps(nn.Module):
 
     def probabilities(self, features: Tensor, possible: Tensor) -> Tensor:
         """One image's (rows, columns, D) -> (rows, columns, C), where only the `possible` (C,) classes compete."""
-        cells = features.flatten(0, 1)[None].float()
-        logits = self(cells, cells.mean(1, keepdim=True)).masked_fill(F.pad(~possible, (0, 1)), -torch.inf)
+        logits = self._whole_image(features).masked_fill(F.pad(~possible, (0, 1)), -torch.inf)
         return logits.softmax(2)[0, :, :-1].unflatten(0, features.shape[:2])
+
+    def tag_probabilities(self, features: Tensor) -> Tensor:
+        """One image's (rows, columns, D) -> (C,)."""
+        return image_logits(self._whole_image(features), 1)[0].sigmoid()
+
+    def _whole_image(self, features: Tensor) -> Tensor:
+        cells = features.flatten(0, 1)[None].float()
+        return self(cells, cells.mean(1, keepdim=True))
 
 
 def image_logits(logits: Tensor, sampled_share: float) -> Tensor:
