@@ -46,6 +46,8 @@ def train_weak(
         )
 
     def rate_factor(name: str) -> float:
+        if name.startswith("backbone."):
+            return settings.backbone_rate
         return settings.branch_rate if name.startswith("head.branches.") else 1.0
 
     plan = plan_batches(data, settings, run.rng(stage), settings.balance, favoured)

@@ -53,6 +53,7 @@ class Weak(Schedule, Section):
     rate: Positive = 4e-3
     refinement: Refinement = Refinement(teacher="masks", min_active=96, regress=True)
     branch_rate: Positive = 1.0  # of the branches' own layers, relative to `rate`
+    backbone_rate: NotNegative = 1.0  # the same, for a backbone that is trained
     balance: bool = True  # whether rare classes are repeated and empty images thinned
     regions: Count = 48  # merged regions among an image's proposals
 
