@@ -3,12 +3,15 @@
 import math
 from statistics import mean
 
+import numpy as np
 import pytest
 import torch
 from by_hand import overlap, softmax
 
+from tag2box.boxes import LabelledBoxes
 from tag2box.weak import oicr, opg, wsddn
 from tag2box.weak.head import Refinement, WeakHead, weak_loss
+from tag2box.weak.pseudo import weighed
 
 COUNTS = (24, 9, 2, 15)  # real proposals; the rest of each row is padding
 TAGS = {
@@ -233,3 +236,24 @@ def test_teachers_get_no_gradient_and_detections_average_the_branches():
     assert taught == {"branches.1.weight", "branches.1.bias"}
     wanted = sum(logits.softmax(2) for logits in output.logits)[..., :3] / 3
     torch.testing.assert_close(output.detections()[1], wanted * valid[..., None])
+
+
+def test_drawn_boxes_teach_every_branch_in_their_images_only():
+    boxes, valid, tags = scene(3, 0)
+    how = Refinement(teacher="masks", sampling="all")
+    output = WeakHead(8, 3, how)(40 * torch.randn(4, 24, 8), boxes, valid)
+    drawn = oicr.PseudoTruth(boxes[:, :2], torch.tensor([[0, 2]] * 4), torch.ones(4, 2), torch.ones(4, 2, dtype=bool))
+
+    def second(certain):
+        return weak_loss(output, tags, 0, how, drawn, certain=certain)["branch 2"]
+
+    wanted = oicr.branch_loss(output.logits[1], oicr.label(boxes, drawn, 3), valid)
+    torch.testing.assert_close(second(torch.ones(4, dtype=bool)), wanted)
+    torch.testing.assert_close(second(torch.zeros(4, dtype=bool)), second(None))
+    assert not second(None).isclose(wanted)
+
+
+def test_a_guess_is_weighed_by_the_trust_in_its_nearest_proposal():
+    guessed = LabelledBoxes.from_rows([[0, 0, 0.5, 0.5, 1, 0.8], [0.5, 0.5, 1, 1, 0, 1]])
+    proposals, trust = np.array([[0.5, 0.5, 0.98, 1], [0, 0, 0.5, 0.5]]), np.array([[0.1, 0.9], [1, 0.5]])
+    assert weighed(guessed, proposals, trust).weights == pytest.approx([0.4, 0.1])

@@ -52,7 +52,7 @@ def test_a_few_drawn_boxes_join_the_tags(tmp_path, squares, brief):
     rows = [f"003.png,red,{x},10,{x + 9},20" for x in range(0, 120, 10)]
     (tmp_path / "few.csv").write_text("\n".join(["filename,class,xmin,ymin,xmax,ymax", *rows]))
     done = tag2box.train(data, tmp_path / "run", recipe="quick", boxes=tmp_path / "few.csv", set=brief)
-    assert "refinement" in done.metrics["curves"]
+    assert {"judge", "refinement"} <= done.metrics["curves"].keys()
     assert done.metrics["boxes_taught"]["red"] > 12
 
 

@@ -89,6 +89,10 @@ class TrainingSet:
         """(N, C) bool: the tags that have no box."""
         return (self.tagged.tags == PRESENT) & ~self.boxed()
 
+    def complete(self) -> np.ndarray:
+        """(N,) bool: the images with tags, all of which have boxes."""
+        return self.boxed().any(1) & ~self.lacks_boxes().any(1)
+
     def precious(self) -> np.ndarray:
         """(N,) bool: the images with boxes, where those are the few."""
         boxed = self.boxed().any(1)

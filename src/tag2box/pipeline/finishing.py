@@ -77,7 +77,8 @@ def conclude(
         seen = [Seen(samples[photo.name], found[i], trained_on=i >= len(held)) for i, photo in enumerate(photos)]
         draw_examples(seen[: len(held)] if len(held) >= 4 else seen, thresholds, run.folder / EXAMPLES)
         run.metrics.update(appraise(detector) if appraise else {})
-        _report(run, card, seen, evidence)
+        with run.timed("report"):
+            _report(run, card, seen, evidence)
         return run.finish()
 
     return run.team.from_leader(publish)

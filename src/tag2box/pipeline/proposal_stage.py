@@ -18,7 +18,7 @@ from tag2box.pipeline.cache import Shelf
 from tag2box.pipeline.features import FeatureStore
 from tag2box.pipeline.loop import Batch
 from tag2box.pipeline.proposal_models import FROZEN_KIND, PAPER_KIND, PAPER_SIZING, all_views
-from tag2box.pipeline.refining import STAGE, train_refiner, train_weak
+from tag2box.pipeline.refining import STAGE, Given, train_refiner, train_weak
 from tag2box.pipeline.run import Run
 from tag2box.pipeline.settings import Settings, Weak
 from tag2box.proposals.selective_search import require_opencv, selective_search, thinned
@@ -32,7 +32,6 @@ SEARCH_VERSION = 1  # raise it with any change to the code that alters an entry
 
 # A trained network, and how it scores the training image with a given index: boxes (P, 4) and scores (P, C).
 Trained = tuple[nn.Module, Callable[[int], tuple[np.ndarray, np.ndarray]]]
-Given = Sequence[LabelledBoxes] | None
 
 
 def train_proposal_detector(
@@ -66,7 +65,7 @@ def train_proposal_detector(
             return LabelledBoxes(boxes[scores[:, classes].argmax(0)], classes, np.ones(len(classes), np.float32))
 
         weak = weak.model_copy(update={"refinement": settings.second_step})
-        model, _ = step(SECOND_STAGE, weak, run.team.map(top_boxes, range(len(data)), "Pseudo boxes"))
+        model, _ = step(SECOND_STAGE, weak, Given(run.team.map(top_boxes, range(len(data)), "Pseudo boxes")))
     network |= {"backbone": asdict(model.backbone.spec), "refinement": asdict(weak.refinement)}  # type: ignore
     return Card(data.classes, (USUAL,) * len(data.classes), sizing, NMS_IOU, False, network), model
 
@@ -78,7 +77,7 @@ def _step_on_features(
     regions: Sequence[np.ndarray],
     stage: str,
     weak: Weak,
-    given: Given,
+    given: Given | None,
 ) -> Trained:
     refiner = train_refiner(run, store, data, regions, given, weak, stage)
     model = nn.ModuleDict({"backbone": store.backbone, "refiner": refiner})
@@ -92,10 +91,12 @@ def _step_on_pixels(
     proposals: Sequence[np.ndarray],
     stage: str,
     weak: Weak,
-    given: Given,
+    given: Given | None,
 ) -> Trained:
     with run.seeded(stage):
         model = PaperNetwork(load_vgg(settings.backbone), len(data.classes), weak.refinement)
+    if not weak.backbone_rate:
+        model.backbone.requires_grad_(False)
 
     def forward(batch: Batch) -> WeakOutput:
         rngs = [run.rng("view", batch.step, place) for place in batch.places]

@@ -1,6 +1,7 @@
 """From tags to the boxes that teach the detector."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -8,12 +9,16 @@ import torch
 from tag2box.boxes import LabelledBoxes
 from tag2box.data.tagged import PRESENT, Photo, TrainingSet
 from tag2box.pipeline.features import FeatureStore
-from tag2box.pipeline.refining import train_refiner
+from tag2box.pipeline.refining import Given, train_refiner
 from tag2box.pipeline.run import Run
 from tag2box.pipeline.seeding import find_seeds, train_class_maps
-from tag2box.pipeline.settings import Settings
+from tag2box.pipeline.settings import Settings, Weak
 from tag2box.pipeline.untagged import with_guessed_tags
-from tag2box.weak.pseudo import overrule, pseudo_boxes
+from tag2box.weak.pseudo import overrule, pseudo_boxes, weighed
+
+JUDGE_STAGE = "judge"
+SAY = 0.5  # the power of the judge's score in a mask's weight
+FULL_SAY = 4  # boxed images of a class
 
 
 def boxes_from_tags(
@@ -27,9 +32,11 @@ def boxes_from_tags(
     data = with_guessed_tags(run, store, maps, data)
     tagged = data.tagged
     seeds = find_seeds(run, store, maps, tagged, settings)
-    teachers = [overrule(one.chosen, drawn) for one, drawn in zip(seeds, data.drawn, strict=True)]
     proposals = [np.concatenate([one.proposals, drawn.boxes]) for one, drawn in zip(seeds, data.drawn, strict=True)]
-    refiner = train_refiner(run, store, tagged, proposals, teachers, settings.weak, favoured=data.precious())
+    guesses = _judged(run, store, data, proposals, [one.chosen for one in seeds], settings.weak)
+    teachers = [overrule(guessed, drawn) for guessed, drawn in zip(guesses, data.drawn, strict=True)]
+    given = Given(teachers, data.complete(), data.precious())
+    refiner = train_refiner(run, store, tagged, proposals, given, settings.weak)
 
     def conclude(index: int) -> LabelledBoxes:
         boxes, scores = refiner.score(store.features(tagged.photos[index]), proposals[index])
@@ -42,3 +49,32 @@ def boxes_from_tags(
 
     with run.timed("pseudo boxes"):
         return data, run.team.map(conclude, range(len(data)), "Pseudo boxes"), class_maps
+
+
+def _judged(
+    run: Run,
+    store: FeatureStore,
+    data: TrainingSet,
+    proposals: Sequence[np.ndarray],
+    guesses: list[LabelledBoxes],
+    settings: Weak,
+) -> list[LabelledBoxes]:
+    """Weigh the guesses by a judge who has seen only the drawn boxes, if there are any.
+
+    Masks err in the same way throughout a class, as with the sky for an aeroplane, and would outvote a few boxes.
+    """
+    complete = np.flatnonzero(data.complete())
+    if not len(complete):
+        return guesses
+    few = data[complete]
+    say = SAY * (few.boxed().sum(0) / FULL_SAY).clip(max=1).astype(np.float32)
+    alone = settings.model_copy(update={"refinement": replace(settings.refinement, branches=1, teacher="masks")})
+    own = [proposals[index] for index in complete]
+    judge = train_refiner(run, store, few.tagged, own, Given(few.drawn), alone, JUDGE_STAGE)
+
+    def weigh(index: int) -> LabelledBoxes:
+        _, scores = judge.score(store.features(data.tagged.photos[index]), proposals[index])
+        return weighed(guesses[index], proposals[index], (scores / scores.max(0).clip(min=1e-12)) ** say)
+
+    with run.timed(JUDGE_STAGE):
+        return run.team.map(weigh, range(len(data)), "Judging masks")

@@ -87,17 +87,20 @@ def weak_loss(
     how: Refinement,
     masks: oicr.PseudoTruth | None = None,
     noise: Tensor | None = None,
+    certain: Tensor | None = None,
 ) -> dict[str, Tensor]:
     """The terms of Eq. 9, and without a gradient the mean numbers of "active" and "positive" proposals.
 
     `masks` are the boxes of the chosen masks, for when they teach. `noise` is (branches, B, P), for OPG's draws.
+    In the `certain` (B,) images a person drew those boxes, so they also replace all that is mined.
     """
     terms = {"wsddn": wsddn.image_loss(output.wsddn, tags)} if how.tag_loss else {}
     scores, sizes = output.wsddn, []
     for branch, (logits, boxes) in enumerate(zip(output.logits, output.boxes, strict=True)):
         teachers = [] if branch or how.teacher == "wsddn" else [masks]
         if branch or how.teacher != "masks":
-            teachers.append(oicr.mine(scores, output.proposals, output.valid, tags, how.per_tag))
+            mined = oicr.mine(scores, output.proposals, output.valid, tags, how.per_tag)
+            teachers.append(mined if masks is None or certain is None else mined.overruled(masks, certain))
         losses = []
         for truth in teachers:
             if truth is None:

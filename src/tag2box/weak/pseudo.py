@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tag2box.boxes import LabelledBoxes, pairwise_inside, rescale
+from tag2box.boxes import LabelledBoxes, pairwise_inside, pairwise_iou, rescale
 from tag2box.data.tagged import ABSENT, PRESENT
 from tag2box.detections import Detections
 from tag2box.suppression import suppress
@@ -27,6 +27,12 @@ def pseudo_boxes(boxes: np.ndarray, scores: np.ndarray, present: np.ndarray) -> 
     for index in range(len(boxes)):
         keep[index] = not (nested[index] & keep).any()
     return LabelledBoxes(boxes[keep], classes[keep], (relative[keep] >= TAUGHT).astype(np.float32))
+
+
+def weighed(guessed: LabelledBoxes, proposals: np.ndarray, trust: np.ndarray) -> LabelledBoxes:
+    """Each guess's weight, times the `trust` (P, C) in the proposal (P, 4) that is nearest to it."""
+    nearest = pairwise_iou(guessed.boxes, proposals).argmax(1)
+    return LabelledBoxes(guessed.boxes, guessed.classes, guessed.weights * trust[nearest, guessed.classes])
 
 
 def overrule(guessed: LabelledBoxes, drawn: LabelledBoxes) -> LabelledBoxes:
