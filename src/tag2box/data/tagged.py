@@ -91,7 +91,7 @@ class TrainingSet:
 
     def complete(self) -> np.ndarray:
         """(N,) bool: the images with tags, all of which have boxes."""
-        return self.boxed().any(1) & ~self.lacks_boxes().any(1)
+        return np.logical_and(self.boxed().any(1), ~self.lacks_boxes().any(1))
 
     def precious(self) -> np.ndarray:
         """(N,) bool: the images with boxes, where those are the few."""

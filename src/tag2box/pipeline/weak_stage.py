@@ -69,7 +69,7 @@ def _judged(
     few = data[complete]
     say = SAY * (few.boxed().sum(0) / FULL_SAY).clip(max=1).astype(np.float32)
     alone = settings.model_copy(update={"refinement": replace(settings.refinement, branches=1, teacher="masks")})
-    own = [proposals[index] for index in complete]
+    own = [proposals[index] for index in complete.tolist()]
     judge = train_refiner(run, store, few.tagged, own, Given(few.drawn), alone, JUDGE_STAGE)
 
     def weigh(index: int) -> LabelledBoxes:
