@@ -83,7 +83,10 @@ class TrainingSet:
 
     def boxed(self) -> np.ndarray:
         """(N, C) bool: the classes that were drawn in each image."""
-        return np.array([np.isin(np.arange(len(self.tagged.classes)), labels.classes) for labels in self.drawn])
+        boxed = np.zeros(self.tagged.tags.shape, bool)
+        for row, labels in zip(boxed, self.drawn, strict=True):
+            row[labels.classes] = True
+        return boxed
 
     def lacks_boxes(self) -> np.ndarray:
         """(N, C) bool: the tags that have no box."""

@@ -14,7 +14,7 @@ from tag2box.pipeline.run import Run
 from tag2box.pipeline.seeding import find_seeds, train_class_maps
 from tag2box.pipeline.settings import Settings, Weak
 from tag2box.pipeline.untagged import with_guessed_tags
-from tag2box.weak.pseudo import overrule, pseudo_boxes, weighed
+from tag2box.weak.pseudo import overrule, pseudo_boxes, share_of_best, weighed
 
 JUDGE_STAGE = "judge"
 SAY = 0.5  # the power of the judge's score in a mask's weight
@@ -74,7 +74,7 @@ def _judged(
 
     def weigh(index: int) -> LabelledBoxes:
         _, scores = judge.score(store.features(data.tagged.photos[index]), proposals[index])
-        return weighed(guesses[index], proposals[index], (scores / scores.max(0).clip(min=1e-12)) ** say)
+        return weighed(guesses[index], proposals[index], share_of_best(scores) ** say)
 
     with run.timed(JUDGE_STAGE):
         return run.team.map(weigh, range(len(data)), "Judging masks")

@@ -13,13 +13,18 @@ TEACHER_TAUGHT, TEACHER_DOUBTED = 0.55, 0.4  # the same, for a grid detector's f
 INSIDE = 0.85
 
 
+def share_of_best(scores: np.ndarray) -> np.ndarray:
+    """One image's scores (P, C), relative to the best of their class."""
+    return scores / scores.max(0).clip(min=1e-12)
+
+
 def pseudo_boxes(boxes: np.ndarray, scores: np.ndarray, present: np.ndarray) -> LabelledBoxes:
     """`boxes` (P, 4) as fractions, `scores` (P, C), and the image's tags as a mask (C,).
 
     Scores count relative to their class's best, since the tag vouches for that one. A box that lies inside
     a better one of its class is a part. One that scores too little to be taught is still not taught as background.
     """
-    relative = scores * present / scores.max(0).clip(min=1e-12)
+    relative = share_of_best(scores) * present
     boxes, relative, classes = suppress(boxes.clip(0, 1), relative, np.full(len(present), DOUBTED), NMS_IOU, vote=True)
     inside = pairwise_inside(boxes, boxes)
     nested = np.tril((np.maximum(inside, inside.T) > INSIDE) & (classes[:, None] == classes), -1)
