@@ -13,7 +13,6 @@ import resource
 import subprocess
 import sys
 import time
-from functools import partial
 from pathlib import Path
 
 
@@ -27,13 +26,10 @@ def train(arguments):
 
 
 def score(arguments):
+    from cached import open_cached
+
     import tag2box
-    from tag2box.compute import choose_device, map_images
-    from tag2box.data.tagged import Photo
     from tag2box.evaluation import scores
-    from tag2box.pipeline.features import FeatureStore
-    from tag2box.pipeline.models import read_model
-    from tag2box.pipeline.run import read_record
 
     parser = argparse.ArgumentParser()
     parser.add_argument("data")
@@ -44,17 +40,14 @@ def score(arguments):
     parser.add_argument("--size", type=int)
     parser.add_argument("--every", type=int, default=1, help="score only every Nth image")
     options = parser.parse_args(arguments)
-    samples, device = tag2box.api.read(options.data, split=options.split).samples[:: options.every], choose_device(None)
+    samples = tag2box.api.read(options.data, split=options.split).samples[:: options.every]
     for model in options.models:
-        detector = tag2box.load(model)
-        settings = read_record(model)["settings"] if model.is_dir() else {"train_backbone": True}
-        if settings["train_backbone"] or options.size:
-            found = list(detector.predict_many([s.path for s in samples], min_score=0, size=options.size))
+        if model.is_dir() and not options.size:
+            detector, detect = open_cached(model, options.cache)
+            found = detect(samples)
         else:
-            store = FeatureStore(
-                read_model(model / "model.safetensors")[1].backbone, settings["side"], options.cache, device
-            )
-            found = list(map_images(partial(detector.predict_photo, store=store), map(Photo.of, samples), device))
+            detector = tag2box.load(model)
+            found = list(detector.predict_many([s.path for s in samples], min_score=0, size=options.size))
         result = scores.score(samples, found, detector.classes, options.metric)
         per_class = {name: value and round(100 * value, 1) for name, value in result.per_class.items()}
         line = {"model": model.name, "images": len(samples), options.metric: round(100 * result.mean, 1)}

@@ -10,21 +10,16 @@ same images and share their masks. A finished run is not repeated.
 import argparse
 import json
 from dataclasses import replace
-from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import mean, stdev
 
 import numpy as np
+from cached import open_cached
 
 import tag2box
-from tag2box.compute import map_images
-from tag2box.data.tagged import Photo
 from tag2box.evaluation.scores import score
 from tag2box.files import write_json
-from tag2box.pipeline.cache import cache_folder
-from tag2box.pipeline.features import FeatureStore
-from tag2box.pipeline.models import frozen_backbone, read_model
 from tag2box.pipeline.recipes import resolve
 from tag2box.pipeline.training import Job, train_run
 
@@ -40,11 +35,8 @@ def measure(options, data, name, labels, seed, boxed=None):
         return 100 * json.loads(result.read_bytes())["mean"]
     origin = {"data": options.data, "reading": {"split": options.train}}
     train_run(data, Job(folder, options.recipe, settings, labels, seed, None, options.cache, True, origin))
-    detector, test = tag2box.load(folder), tag2box.api.read(options.data, split=options.test)
-    frozen = frozen_backbone(*read_model(folder / "model.safetensors"))
-    store = frozen and FeatureStore(*frozen, cache_folder(options.cache), detector.device)
-    found = map_images(partial(detector.predict_photo, store=store), map(Photo.of, test.samples), detector.device)
-    scores = score(test.samples, list(found), data.classes, options.metric)
+    (_, detect), test = open_cached(folder, options.cache), tag2box.api.read(options.data, split=options.test)
+    scores = score(test.samples, detect(test.samples), data.classes, options.metric)
     write_json(result, scores.to_json())
     return 100 * scores.mean
 

@@ -75,15 +75,10 @@ def read(data, split, every):
 
 def measure(options, job):
     import torch
+    from cached import open_cached
 
-    import tag2box
-    from tag2box.compute import map_images
-    from tag2box.data.tagged import Photo
     from tag2box.evaluation.scores import score
     from tag2box.files import write_json
-    from tag2box.pipeline.cache import cache_folder
-    from tag2box.pipeline.features import FeatureStore
-    from tag2box.pipeline.models import read_model
     from tag2box.pipeline.training import Job, train_run
 
     file, (changes, seed, subset) = job
@@ -94,14 +89,10 @@ def measure(options, job):
     train, test = read(options.data, options.train, every), read(options.data, options.test, every)
     origin = {"data": options.data, "reading": {"split": options.train}}
     done = train_run(train, Job(folder, options.recipe, settings, "tags", seed, None, options.cache, True, origin))
-    detector, store = tag2box.load(folder), None
-    if not settings.train_backbone:
-        backbone = read_model(folder / "model.safetensors")[1].backbone
-        store = FeatureStore(backbone, settings.side, cache_folder(options.cache), detector.device)
+    detector, detect = open_cached(folder, options.cache)
     result = {"curves": list(done.metrics["curves"].values())[-1], "seconds": done.metrics["seconds"]}
     for metric, data in {"corloc": read(options.data, options.train, options.every), "voc07": test}.items():
-        found = map_images(partial(detector.predict_photo, store=store), map(Photo.of, data.samples), detector.device)
-        result[metric] = score(data.samples, list(found), detector.classes, metric).to_json()
+        result[metric] = score(data.samples, detect(data.samples), detector.classes, metric).to_json()
     write_json(file, result)
     shutil.rmtree(folder)
 
