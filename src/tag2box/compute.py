@@ -10,10 +10,11 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from tag2box.errors import Tag2BoxError
+from tag2box.kernels import quantise_linears, softmax_
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -40,6 +41,13 @@ def fast_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def make_fast(network: nn.Module, device: torch.device) -> None:
+    """Give a frozen network the device's fastest arithmetic, in place. It cannot be trained or saved afterwards."""
+    if device.type == "cpu" and fast_dtype(device) == torch.bfloat16:  # these all multiply bytes at twice that rate
+        quantise_linears(network)
+    network.to(device, fast_dtype(device))
+
+
 def mixed_precision(device: torch.device, enabled: bool = True) -> AbstractContextManager[Any]:
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled and fast_dtype(device) == torch.bfloat16)
 
@@ -62,9 +70,9 @@ def reusing_memory() -> Iterator[None]:
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, scale: float | None = None) -> Tensor:
-    """Unmasked attention over (..., tokens, channels), as two matrix products."""
+    """Unmasked attention over bfloat16 (..., tokens, channels) on a CPU, as two matrix products."""
     query = query * (scale or 1 / math.sqrt(query.shape[-1]))
-    return (query @ key.mT.contiguous()).softmax(-1) @ value
+    return softmax_(query @ key.mT.contiguous()) @ value
 
 
 class MatrixAttention(TorchFunctionMode):
@@ -78,7 +86,7 @@ class MatrixAttention(TorchFunctionMode):
         plain = kwargs.get("attn_mask") is None and not kwargs.get("is_causal") and not kwargs.get("dropout_p")
         if func is torch.nn.functional.scaled_dot_product_attention and len(args) == 3 and plain:
             query, key, value = args
-            if query.is_cpu and query.dtype == torch.bfloat16:
+            if query.is_cpu and query.dtype == torch.bfloat16 and not query.requires_grad:
                 scale = kwargs.get("scale")
                 if query.shape[-2] * key.shape[-2] < 256**2:
                     return attention(query, key, value, scale)

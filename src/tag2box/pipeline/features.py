@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from tag2box.backbones.extractors import Backbone
-from tag2box.compute import MatrixAttention, fast_dtype
+from tag2box.compute import MatrixAttention, fast_dtype, make_fast
 from tag2box.data.images import load_image
 from tag2box.data.tagged import Photo
 from tag2box.pipeline.cache import Arrays, Shelf
@@ -18,7 +18,7 @@ from tag2box.proposals.regions import Regions, merge_regions
 from tag2box.sizing import Sizing
 
 # Raise these with any change to the code that alters an entry.
-FEATURES_VERSION = 1
+FEATURES_VERSION = 2
 REGIONS_VERSION = 1
 REGION_BYTES = 35_000  # with the masks
 
@@ -29,7 +29,8 @@ class FeatureStore:
         self.stride, self.channels = self.backbone.strides[-1], self.backbone.channels[-1]
         self.sizing = Sizing(side, 2 * self.stride)
         self.device, self.cache = device, cache
-        self._fast = deepcopy(self.backbone).to(device, fast_dtype(device))
+        self._fast = deepcopy(self.backbone)
+        make_fast(self._fast, device)
         arithmetic = f"{device.type} {fast_dtype(device)}"
         self._features = Shelf(
             cache,

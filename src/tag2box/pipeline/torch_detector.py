@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from tag2box.backbones.extractors import PatchBackbone
 from tag2box.boxes import rescale
-from tag2box.compute import MatrixAttention, fast_dtype, map_images, mixed_precision
+from tag2box.compute import MatrixAttention, make_fast, map_images, mixed_precision
 from tag2box.data.images import ImageLike, UnreadableImage
 from tag2box.data.tagged import Photo
 from tag2box.detections import Detections
@@ -31,7 +31,7 @@ class TorchDetector(NetworkDetector):
         # A transformer gets the arithmetic that its cached features had.
         self._mixed = isinstance(model.backbone, PatchBackbone)
         if self._mixed:
-            self.model.backbone.to(fast_dtype(device))
+            make_fast(self.model.backbone, device)
 
     def run(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         with MatrixAttention():

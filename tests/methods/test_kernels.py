@@ -1,0 +1,28 @@
+import pytest
+import torch
+from torch import nn
+
+from tag2box.kernels import Int8Linear, quantise_linears, softmax_
+
+
+@pytest.mark.parametrize("shift", [-300, 0, 300])
+def test_softmax_agrees_with_pytorch_at_any_offset(shift):
+    logits = (4 * torch.randn(3, 5, 77, generator=torch.Generator().manual_seed(0)) + shift).bfloat16()
+    logits[0, 0, 1] = -torch.inf
+    wanted = logits.float().softmax(-1)
+    torch.testing.assert_close(softmax_(logits).float(), wanted, rtol=0.01, atol=1e-6)
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_an_8_bit_layer_follows_the_float_one_for_tokens_of_any_size(bias):
+    torch.manual_seed(0)
+    linear = nn.Linear(256, 200, bias=bias).requires_grad_(False)
+    tokens = (torch.randn(2, 4, 256) * torch.tensor([0, 0.01, 1, 500])[:, None]).bfloat16().transpose(0, 1)
+    found, wanted = Int8Linear(linear)(tokens).float(), linear(tokens.float())
+    assert ((found - wanted).norm(dim=2) <= 0.02 * wanted.norm(dim=2)).all()
+
+
+def test_only_wide_layers_are_quantised():
+    network = nn.Sequential(nn.Sequential(nn.Linear(192, 384)), nn.Linear(384, 16))
+    quantise_linears(network)
+    assert [type(network[0][0]), type(network[1])] == [Int8Linear, nn.Linear]
