@@ -14,17 +14,39 @@ def filled(box):
     return cells
 
 
-def rectangles(*boxes):
+def rectangles(*boxes, firmness=0.8):
     cover = np.array([255 * filled(box).ravel() for box in boxes], np.uint8)
-    return Masks(np.array(boxes, np.float32) / np.float32(GRID[::-1] * 2), cover)
+    return Masks(np.array(boxes, np.float32) / np.float32(GRID[::-1] * 2), cover, np.full(len(boxes), firmness))
 
 
 @pytest.mark.parametrize("worth", [choosing.FROM_POINTS, choosing.FROM_REGIONS])
 def test_two_objects_are_preferred_to_their_union_and_to_a_part(worth):
     masks = rectangles(BOTH, PART, RIGHT, LEFT)
-    boxes, weights = choosing.choose_masks(filled(LEFT) + 0.9 * filled(RIGHT), masks, worth)
-    np.testing.assert_allclose(boxes * (GRID[::-1] * 2), [LEFT, RIGHT], atol=1e-5)
-    assert weights[0] == 1 > weights[1] > 0.8
+    chosen = choosing.choose_masks(filled(LEFT) + 0.9 * filled(RIGHT), masks, worth)
+    assert list(chosen) == [3, 2]
+    assert chosen[3] == 1 > chosen[2] > 0.8
+
+
+def test_a_small_object_is_preferred_to_the_sky_that_its_map_spills_into():
+    plane, whole = (9, 4, 12, 6), (0, 0, 20, 10)
+    masks = rectangles(whole, plane)
+    masks.cover[0] -= masks.cover[1]
+    class_map = np.maximum(filled(plane), 0.35)
+    assert next(iter(choosing.choose_masks(class_map, masks, choosing.FROM_POINTS))) == 0
+    boxes, _ = choosing.choose_objects(class_map, masks, rectangles(whole))
+    np.testing.assert_allclose(boxes * (GRID[::-1] * 2), [plane], atol=1e-5)
+
+
+@pytest.mark.parametrize(("firmness", "joined"), [(0.8, True), (0.4, False)])
+def test_a_whole_replaces_its_parts_only_if_its_outline_is_as_firm(firmness, joined):
+    parts, whole = [(2, 2, 7, 7), (7, 2, 11, 7)], (2, 2, 11, 7)
+    boxes, _ = choosing.choose_objects(filled(whole), rectangles(*parts), rectangles(whole, whole, firmness=firmness))
+    np.testing.assert_allclose(boxes * (GRID[::-1] * 2), [whole] if joined else parts, atol=1e-5)
+
+
+def test_no_masks_give_no_boxes():
+    none = rectangles(LEFT)[np.array([False])]
+    assert [len(part) for part in choosing.choose_objects(filled(LEFT), none, none)] == [0, 0]
 
 
 def test_the_halo_is_taken_off_inside_the_image_only():

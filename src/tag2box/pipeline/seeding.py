@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 MAPS_STAGE, MASKS_STAGE = "class maps", "masks"
 SAMPLED_CELLS, SAMPLED_BORDER = 256, 48
-MASKS_VERSION = 1  # raise it with any change to the code that alters an entry
+MASKS_VERSION = 2  # raise it with any change to the code that alters an entry
 LIKELY_REGIONS = 40  # for each tag, when there is no segmenter
 SAME_PROPOSAL = 0.9
 
@@ -81,18 +81,14 @@ def _seed_image(
     for index in np.flatnonzero(tags == PRESENT):
         class_map = (probabilities[..., index] + 1e-30) / (probabilities[..., index].max() + 1e-30)
         if segmenter and settings.segmenter:
-            # Masks from points keep neighbours apart, so they teach. Masks from boxes keep thin and compound
-            # objects whole but merge neighbours, so they only propose.
-            points = choosing.spread_points(class_map, settings.segmenter.points)
-            masks, worth = segmenter.prompt(embedding, points, class_map.shape), choosing.FROM_POINTS
-            proposals += [
-                segmenter.prompt(embedding, choosing.blob_boxes(class_map), class_map.shape).boxes,
-                masks.boxes,
-            ]
+            prompts = choosing.spread_points(class_map, settings.segmenter.points), choosing.blob_boxes(class_map)
+            from_points, from_boxes = (segmenter.prompt(embedding, one, class_map.shape) for one in prompts)
+            boxes, weights = choosing.choose_objects(class_map, from_points, from_boxes)
+            proposals += [from_boxes.boxes, from_points.boxes]
         else:
-            masks, worth = choosing.without_halo(regions.masks(), class_map.shape), choosing.FROM_REGIONS
+            masks = choosing.without_halo(regions.masks(), class_map.shape)
+            boxes, weights = choosing.choose_regions(class_map, masks)
             proposals.append(choosing.likeliest(class_map, masks, LIKELY_REGIONS))
-        boxes, weights = choosing.choose_masks(class_map, masks, worth)
         rows.append(np.column_stack([boxes, np.full(len(boxes), index), weights]))
     chosen = LabelledBoxes.from_rows(np.concatenate(rows))
     boxes = np.concatenate([chosen.boxes, *reversed(proposals)]).astype(np.float32)

@@ -51,7 +51,7 @@ class Weak(Schedule, Section):
     batch: Count = 8
     optimiser: Optimiser = "muon"
     rate: Positive = 4e-3
-    refinement: Refinement = Refinement(teacher="masks", min_active=96, regress=True)
+    refinement: Refinement = Refinement(teacher="masks", min_active=96, per_tag=4, regress=True)
     branch_rate: Positive = 1.0  # of the branches' own layers, relative to `rate`
     backbone_rate: NotNegative = 1.0  # the same, for a backbone that is trained
     balance: bool = True  # whether rare classes are repeated and empty images thinned
@@ -83,7 +83,7 @@ class Grid(Schedule, Section):
     )
     scales: tuple[Positive, Positive] = (1.0, 1.0)  # of a batch, relative to `side`
     grow_from: Annotated[float, Field(gt=0, le=1)] = 1.0  # scales start at this share of themselves, which is cheaper
-    zoom: tuple[Positive, Positive] = (1.0, 1.0)  # of an image within it; above 1 it is cropped
+    zoom: tuple[Positive, Positive] = (0.7, 1.3)  # of an image within it; above 1 it is cropped
     flip: Share = 0.0  # the share of images that are mirrored
     mosaic: Share = 0.0  # the share of canvases that hold four images
     backbone_rate: NotNegative = 1.0  # relative to `rate`, when the backbone is trained

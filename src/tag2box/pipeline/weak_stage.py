@@ -14,7 +14,7 @@ from tag2box.pipeline.run import Run
 from tag2box.pipeline.seeding import find_seeds, train_class_maps
 from tag2box.pipeline.settings import Settings, Weak
 from tag2box.pipeline.untagged import with_guessed_tags
-from tag2box.weak.pseudo import overrule, pseudo_boxes, share_of_best, weighed
+from tag2box.weak.pseudo import backed, overrule, pseudo_boxes, share_of_best, weighed
 
 JUDGE_STAGE = "judge"
 SAY = 0.5  # the power of the judge's score in a mask's weight
@@ -40,7 +40,7 @@ def boxes_from_tags(
 
     def conclude(index: int) -> LabelledBoxes:
         boxes, scores = refiner.score(store.features(tagged.photos[index]), proposals[index])
-        refined = pseudo_boxes(boxes, scores, tagged.tags[index] == PRESENT)
+        refined = pseudo_boxes(boxes, backed(scores, proposals[index], guesses[index]), tagged.tags[index] == PRESENT)
         return overrule(refined, data.drawn[index])
 
     @torch.no_grad()

@@ -9,3 +9,11 @@ import numpy as np
 class Masks:
     boxes: np.ndarray  # (M, 4) float32, as fractions of the image's width and height
     cover: np.ndarray  # (M, rows * columns) uint8: how much of each feature cell the mask covers, 255 for all
+    firmness: np.ndarray  # (M,) the share of each mask that does not hang on the segmenter's threshold
+
+    def __getitem__(self, which: np.ndarray) -> "Masks":
+        return Masks(self.boxes[which], self.cover[which], self.firmness[which])
+
+    def shares(self) -> np.ndarray:
+        """The cover from 0 to 1."""
+        return self.cover.astype(np.float32) / 255

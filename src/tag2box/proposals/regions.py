@@ -22,7 +22,7 @@ class Regions:
     def masks(self) -> Masks:
         ranks = self.ranks[self.runs[:, 0]]
         inside = (ranks >= self.runs[:, 1:2]) & (ranks < self.runs[:, 2:3])
-        return Masks(self.boxes, inside.view(np.uint8) * np.uint8(255))
+        return Masks(self.boxes, inside.view(np.uint8) * np.uint8(255), np.ones(len(inside)))
 
 
 def merge_regions(features: np.ndarray) -> Regions:

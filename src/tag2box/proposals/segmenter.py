@@ -12,7 +12,7 @@ from transformers import Sam2Config, Sam2Model
 from transformers.utils import logging
 
 from tag2box.backbones.pretrained import CONFIG, pretrained_folder
-from tag2box.compute import MatrixAttention, fast_dtype
+from tag2box.compute import MatrixAttention, fast_dtype, make_fast
 from tag2box.data.images import ImageLike, load_image
 from tag2box.errors import Tag2BoxError
 from tag2box.proposals.image_encoder import ImageEncoder
@@ -40,6 +40,7 @@ class Segmenter:
             if bars:
                 logging.enable_progress_bar()
         self.model = model.eval().requires_grad_(False).to(device)
+        make_fast(self.model.vision_encoder, device)
         self._encode = ImageEncoder(self.model, side)
         self._mean, self._std = (
             255 * torch.tensor(values, device=device) for values in (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
@@ -60,16 +61,17 @@ class Segmenter:
             given = {"input_boxes": chunk[None]} if chunk.shape[1] == 4 else {"input_points": chunk[None, :, None]}
             with MatrixAttention():
                 logits.append(self.model(image_embeddings=embedding, multimask_output=True, **given).pred_masks[0])
-        return _summarise(torch.cat(logits).flatten(0, 1) > 0, grid)
+        return _summarise(torch.cat(logits).flatten(0, 1), grid)
 
 
-def _summarise(masks: Tensor, grid: tuple[int, int]) -> Masks:
-    """(M, S, S) bool. A box leaves out the stray specks that a mask often has far from its body."""
-    pixels = masks.float().cpu()
-    pixels = pixels[pixels.sum((1, 2)) >= 4]
+def _summarise(logits: Tensor, grid: tuple[int, int]) -> Masks:
+    """(M, S, S). A box leaves out the stray specks that a mask often has far from its body."""
+    logits = logits.float().cpu()
+    logits = logits[(logits > 0).sum((1, 2)) >= 4]
+    pixels, firmness = (logits > 0).float(), (logits > 1).sum((1, 2)) / (logits > -1).sum((1, 2))
     edges = []
     for profile in (pixels.sum(1), pixels.sum(2)):
         share = profile.cumsum(1) / profile.sum(1, keepdim=True)
         edges.append(torch.stack([(share <= 0.003).sum(1), (share < 0.997).sum(1) + 1], 1) / profile.shape[1])
     cover = F.interpolate(pixels[:, None], grid, mode="area").flatten(1)
-    return Masks(torch.stack(edges, 2).flatten(1).numpy(), (255 * cover).round().byte().numpy())
+    return Masks(torch.stack(edges, 2).flatten(1).numpy(), (255 * cover).round().byte().numpy(), firmness.numpy())

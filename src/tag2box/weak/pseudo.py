@@ -8,9 +8,10 @@ from tag2box.detections import Detections
 from tag2box.suppression import suppress
 
 NMS_IOU = 0.3
-TAUGHT, DOUBTED = 0.3, 0.1  # shares of the best score of the class in the image
+TAUGHT, DOUBTED = 0.25, 0.1  # shares of the best score of the class in the image
 TEACHER_TAUGHT, TEACHER_DOUBTED = 0.55, 0.4  # the same, for a grid detector's flatter scores
 INSIDE = 0.85
+BACKING, LEAST_BACKED = 2.0, 0.4  # a score gains up to this many times itself, from this IoU up
 
 
 def share_of_best(scores: np.ndarray) -> np.ndarray:
@@ -32,6 +33,14 @@ def pseudo_boxes(boxes: np.ndarray, scores: np.ndarray, present: np.ndarray) -> 
     for index in range(len(boxes)):
         keep[index] = not (nested[index] & keep).any()
     return LabelledBoxes(boxes[keep], classes[keep], (relative[keep] >= TAUGHT).astype(np.float32))
+
+
+def backed(scores: np.ndarray, proposals: np.ndarray, chosen: LabelledBoxes) -> np.ndarray:
+    """The `scores` (P, C), raised where a proposal (P, 4) matches a chosen mask. The two err in different ways."""
+    match = (pairwise_iou(chosen.boxes, proposals) - LEAST_BACKED).clip(min=0) / (1 - LEAST_BACKED)
+    backing = np.zeros_like(scores)
+    np.maximum.at(backing.T, chosen.classes, match * chosen.weights[:, None])
+    return scores * (1 + BACKING * backing)
 
 
 def weighed(guessed: LabelledBoxes, proposals: np.ndarray, trust: np.ndarray) -> LabelledBoxes:
