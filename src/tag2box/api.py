@@ -119,6 +119,7 @@ def train(
     resume: bool = False,
     target_recall: float | None = None,
     max_images: int | None = None,
+    missing_tags: str | None = None,
     set: Overrides = (),
     **reading: Unpack[Reading],
 ) -> Finished:
@@ -128,7 +129,7 @@ def train(
     from tag2box.pipeline.training import Job, train_run
 
     origin = {"data": str(_path(data).absolute()), "reading": _plain(reading)}
-    settings = resolve(recipe, set, target_recall=target_recall, max_images=max_images)
+    settings = resolve(recipe, set, target_recall=target_recall, max_images=max_images, missing_tags=missing_tags)
     job = Job(_path(out), recipe, settings, labels, seed, device, _optional_path(cache), resume, origin)
     return train_run(dataset, job)
 
@@ -155,7 +156,8 @@ def distill(
 
     record, teacher = read_record(_path(run)), _model_file(run)
     origin, target_recall = _origin(record, data, reading), target_recall or record["settings"]["target_recall"]
-    settings = resolve(STUDENT, set, target_recall=target_recall, max_images=max_images)
+    missing_tags = record["settings"].get("missing_tags")
+    settings = resolve(STUDENT, set, target_recall=target_recall, max_images=max_images, missing_tags=missing_tags)
     job = Job(_path(out), STUDENT, settings, record["labels"], seed, device, _optional_path(cache), resume, origin)
     return distill_run(teacher, read(origin["data"], TRAINING_SPLITS, **origin["reading"]), job)
 

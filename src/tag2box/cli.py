@@ -35,6 +35,7 @@ Boxes = Annotated[Path | None, Option(help="A file of boxes for some of the imag
 GroupBy = Annotated[str | None, Option(help="A table's column, or folder. A group is held out whole or not at all.")]
 TargetRecall = Annotated[float | None, Option(help="Set each threshold to catch this share of its tag, such as 0.95.")]
 MaxImages = Annotated[int | None, Option(help="Learn from a balanced sample of this many images.")]
+MissingTags = Annotated[str | None, Option(help="unknown, if images may lack tags that apply.  [default: absent]")]
 Seed = Annotated[int, Option(help="The same seed gives the same result on the same machine.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps.  [default: the best present]")]
 Cache = Annotated[Path | None, Option(help="The folder of cached features.  [default: the user's cache folder]")]
@@ -87,13 +88,13 @@ def check(
 @app.command()
 def train(
     data: Data, out: Out,
-    recipe: Annotated[str | None, Option(help="default, quick, yolov2, yolov1, opg-paper, opg-frozen.")] = None,
+    recipe: Annotated[str | None, Option(help="default, quick, best, yolov2, yolov1, opg-paper, opg-frozen.")] = None,
     labels: Annotated[str | None, Option(help="Learn from tags, from boxes, or from all that the data has.")] = None,
     split: Split = None, classes: Classes = None, background: Background = None, boxes: Boxes = None,
     images: Images = None, image_column: ImageColumn = None, tag_column: TagColumn = None,
     group_by: GroupBy = None, target_recall: TargetRecall = None, max_images: MaxImages = None,
     seed: Seed = 0, device: Device = None, cache: Cache = None, resume: Resume = False, set: Set = None,
-    as_json: Json = False,
+    missing_tags: MissingTags = None, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Train a detector."""
     _show(api.train(**_options(locals())), as_json)

@@ -8,14 +8,14 @@ from typing import Any
 from tag2box.errors import Tag2BoxError
 from tag2box.sizing import Sizing
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 MODEL_FILE, REPORT_FILE = "model.safetensors", "report.html"
 METADATA_KEY = "tag2box"
 
 
 def require_format(path: Path, found: int, known: int) -> None:
-    if found != known:
-        raise Tag2BoxError(f"{path} has format {found}, and this tag2box reads format {known}. Upgrade tag2box.")
+    if found not in range(1, known + 1):
+        raise Tag2BoxError(f"{path} has format {found}, and this tag2box reads up to format {known}. Upgrade tag2box.")
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+import math
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import timm
@@ -31,6 +32,7 @@ class BackboneSpec:
     mean: tuple[float, ...] = IMAGENET_DEFAULT_MEAN
     std: tuple[float, ...] = IMAGENET_DEFAULT_STD
     arguments: dict[str, Any] = field(default_factory=dict)
+    tiles: int = 1  # along each side, for a transformer
 
 
 class Backbone(nn.Module):
@@ -55,6 +57,11 @@ class Backbone(nn.Module):
             digest.update(weight.cpu().contiguous().numpy().data)
         return digest.hexdigest()
 
+    @property
+    def cell_multiple(self) -> int:
+        """In pixels: cached maps have an even number of cells along each side, and whole tiles."""
+        return self.strides[-1] * math.lcm(2, self.spec.tiles)
+
     def early_layers(self) -> list[nn.Module]:
         """Those that make the finest map. They see the most pixels, and have the least to learn."""
         return []
@@ -64,7 +71,10 @@ class Backbone(nn.Module):
 
 
 class PatchBackbone(Backbone):
-    """A vision transformer's last layer, at any image size."""
+    """A vision transformer's last layer, at any image size.
+
+    Each tile goes through the transformer alone, so the cost grows with the area and not with its square.
+    """
 
     def __init__(self, spec: BackboneSpec) -> None:
         super().__init__(spec)
@@ -72,9 +82,18 @@ class PatchBackbone(Backbone):
         self.strides, self.channels = (self.network.patch_embed.patch_size[0],), (self.network.embed_dim,)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        vit = self.network
-        patches = vit.patch_embed.proj(self.normalise(images))
+        patches, tiles = self.network.patch_embed.proj(self.normalise(images)), self.spec.tiles
+        if tiles == 1:
+            return [self._attend(patches)]
         batch, channels, rows, columns = patches.shape
+        rows, columns = rows // tiles, columns // tiles
+        cut = patches[:, :, : tiles * rows, : tiles * columns].reshape(batch, channels, tiles, rows, tiles, columns)
+        maps = self._attend(cut.permute(0, 2, 4, 1, 3, 5).reshape(-1, channels, rows, columns))
+        joined = maps.permute(0, 2, 3, 1).reshape(batch, tiles, tiles, rows, columns, channels).transpose(2, 3)
+        return [joined.reshape(batch, tiles * rows, tiles * columns, channels).permute(0, 3, 1, 2)]
+
+    def _attend(self, patches: Tensor) -> Tensor:
+        vit, (batch, channels, rows, columns) = self.network, patches.shape
         # The position embedding is resized here because timm's own resizing does not export at free sizes.
         skip = 0 if vit.no_embed_class else vit.num_prefix_tokens
         positions = vit.pos_embed[:, skip:].reshape(1, *vit.patch_embed.grid_size, channels).permute(0, 3, 1, 2)
@@ -85,7 +104,7 @@ class PatchBackbone(Backbone):
             prefix = prefix + vit.pos_embed[:, :skip] if skip else prefix
             tokens = torch.cat([prefix.expand(batch, -1, -1), tokens], 1)
         tokens = vit.norm(vit.blocks(vit.norm_pre(tokens)))[:, vit.num_prefix_tokens :]
-        return [tokens.reshape(batch, rows, columns, channels).permute(0, 3, 1, 2)]
+        return tokens.reshape(batch, rows, columns, channels).permute(0, 3, 1, 2)
 
 
 class ConvBackbone(Backbone):
@@ -157,11 +176,11 @@ def read_weights(name: str) -> dict[str, Tensor]:
         raise Tag2BoxError(f"{path} is damaged. Delete it, and download it again.") from error
 
 
-def load_backbone(name: str, seed: int = 0) -> Backbone:
+def load_backbone(name: str, seed: int = 0, tiles: int = 1) -> Backbone:
     """With pretrained weights, but for Darknet-19, which has none."""
     if name == DARKNET:
         return build_backbone(BackboneSpec(DARKNET), seed)
-    backbone, weights = build_backbone(_read_spec(name)), read_weights(name)
+    backbone, weights = build_backbone(replace(_read_spec(name), tiles=tiles)), read_weights(name)
     # timm's feature wrappers flatten `stages.0` to `stages_0`.
     weights = {key.replace(".", "_", 1): value for key, value in weights.items()} | weights
     try:

@@ -118,6 +118,19 @@ def restrict(dataset: Dataset, labels: str) -> Dataset:
     return dataset
 
 
+def with_missing_tags(dataset: Dataset, meaning: str) -> Dataset:
+    """With "unknown", that an image lacks a tag says nothing about it, unless the image is boxed."""
+    if meaning not in ("absent", "unknown"):
+        raise Tag2BoxError(f"--missing-tags must be absent or unknown, not '{meaning}'.")
+    if meaning == "absent":
+        return dataset
+    names = frozenset(dataset.classes)
+    samples = (
+        s if s.tags is None or s.objects is not None else replace(s, unknown=names - s.tags) for s in dataset.samples
+    )
+    return replace(dataset, samples=tuple(samples))
+
+
 def _drawn(sample: Sample, classes: Sequence[str]) -> LabelledBoxes:
     if sample.objects is None:
         return LabelledBoxes.from_rows(np.empty(0))

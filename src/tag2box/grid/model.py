@@ -10,6 +10,9 @@ from tag2box.backbones.extractors import Backbone
 from tag2box.errors import Tag2BoxError
 from tag2box.grid.head import Coding, GridHead, GridOutput
 from tag2box.grid.necks import Context, Neck, Passthrough, Pyramid
+from tag2box.weak.class_maps import ClassMaps
+
+MAPS_SAY, LEAST_SUPPORT = 0.25, 0.002
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,7 @@ class GridShape:
     anchors: int
     classes: int
     coding: Coding
+    class_maps: bool = False  # whether they have a say in the scores
 
 
 def _build_neck(backbone: Backbone, shape: GridShape) -> Neck:
@@ -51,11 +55,19 @@ class GridModel(nn.Module):
         neck = _build_neck(backbone, shape)
         anchors = torch.ones(shape.anchors, 2) if anchors is None else anchors
         self.top = Top(neck, GridHead(neck.channels, shape.classes, anchors, neck.stride, shape.coding))
+        self.maps = ClassMaps(backbone.channels[-1], shape.classes) if shape.class_maps else None
 
     def describe(self) -> dict[str, Any]:
         return {"kind": "grid", "backbone": asdict(self.backbone.spec), "shape": asdict(self.shape)}
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """(B, H, W, 3) uint8 RGB -> boxes (B, K, 4) in pixels, and scores (B, K, C)."""
-        output = self.top(self.backbone(images))
-        return output.boxes, output.scores()
+        return self.detect(self.backbone(images))
+
+    def detect(self, features: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """As `forward`, from the backbone's maps."""
+        output = self.top(features)
+        if self.maps is None:
+            return output.boxes, output.scores()
+        support = self.maps.within(features[-1].permute(0, 2, 3, 1), output.boxes / self.backbone.strides[-1])
+        return output.boxes, output.scores() * (support + LEAST_SUPPORT) ** MAPS_SAY / (1 + LEAST_SUPPORT) ** MAPS_SAY

@@ -10,11 +10,12 @@ import numpy as np
 from tag2box.boxes import LabelledBoxes
 from tag2box.data.samples import Dataset
 from tag2box.data.summary import summarise
-from tag2box.data.tagged import PRESENT, TaggedPhotos, TrainingSet, restrict
+from tag2box.data.tagged import ABSENT, PRESENT, UNKNOWN, TaggedPhotos, TrainingSet, restrict
 from tag2box.errors import Tag2BoxError
 from tag2box.evaluation.scores import has_truth, score
 from tag2box.evaluation.thresholds import best_scores, tag_f1
 from tag2box.files import file_digest
+from tag2box.grid.model import GridModel
 from tag2box.pipeline.features import FeatureStore
 from tag2box.pipeline.finishing import Evidence, conclude
 from tag2box.pipeline.grid_stage import train_grid_detector
@@ -36,6 +37,8 @@ def _distill(teacher_file: Path, dataset: Dataset, job: Job, team: Team) -> Fini
     card, network = read_model(teacher_file)
     if not job.settings.train_backbone or job.settings.detector != "grid":
         raise Tag2BoxError("A student is a grid detector on pixels. Leave train_backbone and detector out of --set.")
+    if job.settings.tiles is None and isinstance(network, GridModel):
+        job = replace(job, settings=job.settings.model_copy(update={"tiles": network.backbone.spec.tiles}))
     allowed = restrict(dataset, "tags" if job.labels == "tags" else "all")
     summary = summarise(allowed)
     say(summary.text())
@@ -43,10 +46,13 @@ def _distill(teacher_file: Path, dataset: Dataset, job: Job, team: Team) -> Fini
     run, store = start(job, team, summary, data, frozen_backbone(card, network), teacher=file_digest(teacher_file))
     teacher = make_detector(card, network, run.team.device)
     data, held = prepare(run, data, store, job.settings)
+    tags = data.tagged.tags
+    if job.settings.missing_tags == "unknown":
+        tags = np.where(tags == ABSENT, UNKNOWN, tags)
 
     def teach(index: int) -> LabelledBoxes:
         found = teacher.predict_photo(data.tagged.photos[index], store)
-        return overrule(taught_boxes(found, data.tagged.tags[index], teacher.thresholds), data.drawn[index])
+        return overrule(taught_boxes(found, tags[index], teacher.thresholds), data.drawn[index])
 
     with run.timed("teacher"):
         labels = run.team.map(teach, range(len(data)), "Asking the teacher")

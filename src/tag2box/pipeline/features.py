@@ -27,7 +27,7 @@ class FeatureStore:
     def __init__(self, backbone: Backbone, side: int, cache: Path, device: torch.device) -> None:
         self.backbone = backbone.eval().requires_grad_(False)
         self.stride, self.channels = self.backbone.strides[-1], self.backbone.channels[-1]
-        self.sizing = Sizing(side, 2 * self.stride)
+        self.sizing = Sizing(side, backbone.cell_multiple)
         self.device, self.cache = device, cache
         self._fast = deepcopy(self.backbone)
         make_fast(self._fast, device)
@@ -44,18 +44,24 @@ class FeatureStore:
         self.key = self._regions.key  # for what is made from both
 
     def bytes_missing(self, photos: Sequence[Photo], regions: bool) -> int:
-        digests = [photo.digest for photo in photos]
+        lacking = regions and self._regions.missing(photo.digest for photo in photos)
         each = 2 * self.channels * (self.sizing.side // self.stride + 1) ** 2
-        return each * self._features.missing(digests) + regions * REGION_BYTES * self._regions.missing(digests)
+        return each * self.missing(photos) + REGION_BYTES * self.backbone.spec.tiles**2 * lacking
+
+    def missing(self, photos: Sequence[Photo]) -> int:
+        return self._features.missing(photo.digest for photo in photos)
+
+    def extract(self, pixels: np.ndarray) -> Tensor:
+        """(H, W, 3) uint8 -> (rows, columns, D) bfloat16, past the cache."""
+        with MatrixAttention():
+            return self._fast(torch.from_numpy(pixels)[None].to(self.device))[-1][0].permute(1, 2, 0).cpu().bfloat16()
 
     def features(self, photo: Photo) -> Tensor:
         """(rows, columns, D) bfloat16, on the CPU."""
 
         def compute() -> Arrays:
             image, _ = load_image(photo.path, self.sizing.fit)
-            with MatrixAttention():
-                features = self._fast(torch.from_numpy(np.array(image))[None].to(self.device))[-1][0]
-            return {"bits": features.permute(1, 2, 0).cpu().bfloat16().view(torch.int16).numpy()}
+            return {"bits": self.extract(np.array(image)).view(torch.int16).numpy()}
 
         return torch.from_numpy(self._features.get(photo.digest, compute)["bits"]).view(torch.bfloat16)
 

@@ -1,5 +1,6 @@
 """The end of every run: thresholds from the held-out tags, the model file, pictures, the report and metrics."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +16,7 @@ from tag2box.data.tagged import PRESENT, Photo, TaggedPhotos
 from tag2box.evaluation.scores import can_be_scored, has_truth, score
 from tag2box.evaluation.thresholds import best_scores, fit_thresholds, recall_thresholds, tag_scores
 from tag2box.files import replacing
+from tag2box.grid.model import GridModel
 from tag2box.outputs import contained, distinct
 from tag2box.pipeline.features import FeatureStore
 from tag2box.pipeline.models import make_detector, save_model
@@ -58,6 +60,7 @@ def conclude(
     """`store` holds the model's own features, if its backbone is frozen."""
     detector, held = make_detector(card, model, run.team.device), evidence.held
     run.metrics["images"] = {"trained": len(evidence.trained), "held_out": len(held)}
+    run.metrics["smallest_object"] = smallest_object(card, model, evidence.trained.photos)
     photos = [*held.photos, *evidence.more_to_show()]
     found = run.team.map(partial(detector.predict_photo, store=store), photos, "Thresholds")
     best = best_scores(found[: len(held)], len(card.classes))
@@ -82,6 +85,13 @@ def conclude(
         return run.finish()
 
     return run.team.from_leader(publish)
+
+
+def smallest_object(card: Card, model: nn.Module, photos: Sequence[Photo]) -> dict[str, Any]:
+    """One cell of the network's map, in pixels of the photo of middle size."""
+    size = sorted((photo.size for photo in photos), key=math.prod)[len(photos) // 2]
+    cell = model.top.neck.stride if isinstance(model, GridModel) else card.sizing.multiple
+    return {"pixels": math.ceil(cell * max(size) / max(card.sizing.fit(size))), "photo": list(size)}
 
 
 def _report(run: Run, card: Card, seen: Sequence[Seen], evidence: Evidence) -> None:

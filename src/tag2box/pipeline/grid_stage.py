@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -25,6 +26,7 @@ from tag2box.pipeline.settings import Grid, Settings
 from tag2box.pipeline.views import Views
 from tag2box.sizing import Sizing
 from tag2box.stored import Card
+from tag2box.weak.class_maps import ClassMaps
 
 STAGE = "grid detector"
 
@@ -36,16 +38,20 @@ def train_grid_detector(
     labels: Sequence[LabelledBoxes],
     settings: Settings,
     favoured: np.ndarray,
+    maps: ClassMaps | None = None,
 ) -> tuple[Card, nn.Module]:
-    """`store` has the features to train on or, for a detector on pixels, to imitate."""
+    """`store` has the features to train on or, for a detector on pixels, to imitate.
+
+    Class `maps` of those features become part of the model.
+    """
     grid = settings.grid
     if store and not settings.train_backbone:
         backbone, views = store.backbone, Views(data, labels, store.sizing, grid, store)
     else:
-        backbone = load_backbone(settings.backbone, run.seed)
-        sizing = Sizing(settings.side, max(32, backbone.strides[-1]))
+        backbone, maps = load_backbone(settings.backbone, run.seed), None
+        sizing = Sizing(settings.whole_side, max(32, backbone.strides[-1]))
         views = Views(data, labels, sizing, grid, None, store if grid.hint_weight else None)
-    model = build_model(run, backbone, data, labels, views.sizing, grid)
+    model = build_model(run, backbone, data, labels, views.sizing, grid, maps)
     train_grid(run, model, views, plan_batches(data, grid, run.rng(STAGE), favoured=favoured))
     counts = np.bincount(np.concatenate([one.classes[one.weights > 0] for one in labels]), minlength=len(data.classes))
     run.metrics["boxes_taught"] = dict(zip(data.classes, counts.tolist(), strict=True))
@@ -55,7 +61,13 @@ def train_grid_detector(
 
 
 def build_model(
-    run: Run, backbone: Backbone, data: TaggedPhotos, labels: Sequence[LabelledBoxes], sizing: Sizing, settings: Grid
+    run: Run,
+    backbone: Backbone,
+    data: TaggedPhotos,
+    labels: Sequence[LabelledBoxes],
+    sizing: Sizing,
+    settings: Grid,
+    maps: ClassMaps | None = None,
 ) -> GridModel:
     """A fresh neck and head, with anchors fitted to the boxes at the size the network sees them."""
     pairs = zip(labels, data.photos, strict=True)
@@ -67,7 +79,9 @@ def build_model(
     anchors = fit_anchors(boxes[:, 2:] - boxes[:, :2], settings.anchors, run.rng("anchors"), restarts=2)
     shape = GridShape(settings.neck, settings.width, settings.depth, len(anchors), len(data.classes), settings.coding)
     with run.seeded(STAGE):
-        return GridModel(backbone, shape, torch.from_numpy(anchors))
+        model = GridModel(backbone, replace(shape, class_maps=maps is not None), torch.from_numpy(anchors))
+    model.maps = maps
+    return model
 
 
 def hint_loss(imitation: Tensor, hints: Tensor) -> Tensor:

@@ -28,7 +28,7 @@ def make_detector(card: Card, model: nn.Module, device: torch.device) -> TorchDe
 def frozen_backbone(card: Card, model: nn.Module) -> tuple[Backbone, int] | None:
     """The model's transformer and its side, if the model reads features as they are cached."""
     backbone = model.backbone
-    is_frozen = isinstance(backbone, PatchBackbone) and card.sizing.multiple == 2 * backbone.strides[-1]
+    is_frozen = isinstance(backbone, PatchBackbone) and card.sizing.multiple == backbone.cell_multiple
     return (backbone, card.sizing.side) if is_frozen else None  # type: ignore[return-value]
 
 

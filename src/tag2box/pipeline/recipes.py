@@ -72,6 +72,7 @@ _OPG_FROZEN: dict[str, Any] = {"weak": {"regions": 318, "refinement": {"min_acti
 RECIPES: dict[str, list[dict[str, Any]]] = {
     "default": [],
     "quick": [{"segmenter": None}],
+    "best": [{"backbone": "timm/vit_base_patch14_reg4_dinov2.lvd142m", "grid": {"epochs": 10}}],
     "yolov2": [_YOLOV2],
     "yolov1": [_YOLOV2, _YOLOV1],
     "opg-paper": [_ONE_STEP, _OPG_PAPER],

@@ -10,7 +10,7 @@ import numpy as np
 from tag2box.compute import choose_device, map_images
 from tag2box.data.images import UnreadableImage, load_image
 from tag2box.data.samples import Dataset
-from tag2box.data.tagged import ABSENT, TrainingSet, restrict
+from tag2box.data.tagged import ABSENT, TrainingSet, restrict, with_missing_tags
 from tag2box.data.writers import Written, check_destination, write_labels
 from tag2box.errors import Tag2BoxError
 from tag2box.labelling import label_dataset
@@ -39,6 +39,7 @@ def review_run(
     require_outside(cache_folder(cache), dataset.root, "--cache")
     (card, network), device = read_model(model), choose_device(device_name)
     dataset = restrict(dataset, "tags" if record["labels"] == "tags" else "all")
+    dataset = with_missing_tags(dataset, record["settings"].get("missing_tags", "absent"))
     data = TrainingSet.for_model(dataset, card.classes)
     # Images that are known to be empty, or are boxed in full, need nobody.
     done = np.array([sample.objects is not None for sample in dataset.samples]) & ~data.lacks_boxes().any(1)

@@ -117,6 +117,13 @@ class Finished:
             lines.append(f"The target recall is not assured for {', '.join(unproven)}. Add images, or raise hold_out.")
         for title, scores in self.metrics.get("compared", {}).items():
             lines.append(f"{title}: " + ", ".join(f"{name} {percent(value)}" for name, value in scores.items()))
+        if small := self.metrics.get("smallest_object"):
+            within = " x ".join(map(str, small["photo"]))
+            lines.append(
+                f"The smallest object that it can find is about {small['pixels']} px wide in a {within} photo."
+            )
+        if suspects := self.metrics.get("suspect_tags", {}).get("count"):
+            lines.append(f"{suspects:,} tags may be wrong or missing. The report lists them.")
         pictures = next(self.folder / name for name in ("predictions", EXAMPLES) if (self.folder / name).exists())
         lines.append(f"The model is in {self.folder}, and pictures of its detections are in {pictures}.")
         return "\n".join([*lines, f"Open {self.folder / REPORT_FILE} to see what it learned."])

@@ -45,24 +45,24 @@ class Seeds:
 def train_class_maps(run: Run, store: FeatureStore, data: TaggedPhotos, schedule: Schedule) -> ClassMaps:
     """The same for every seed, so that all seeds share the masks."""
     run, device, model = replace(run, seed=0), run.team.device, ClassMaps(store.channels, len(data.classes))
+    tiles = store.backbone.spec.tiles
+    stage, count = MAPS_STAGE if tiles == 1 else f"tiled {MAPS_STAGE}", SAMPLED_CELLS * tiles**2
 
     def sample(batch: Batch, place: int) -> Tensor:
         features, rng = store.features(data.photos[batch.whole[place]]), batch.rng(place)
         index = np.arange(features.shape[0] * features.shape[1]).reshape(features.shape[:2])
         border = np.concatenate([index[0], index[-1], index[:, 0], index[:, -1]])
-        cells = np.resize(rng.permutation(index.size), SAMPLED_CELLS)
+        cells = np.resize(rng.permutation(index.size), count)
         return features.flatten(0, 1)[np.concatenate([cells, np.resize(rng.permutation(border), SAMPLED_BORDER)])]
 
     def loss(batch: Batch) -> dict[str, Tensor]:
         cells = torch.stack([sample(batch, place) for place in batch.places]).to(device, fast_dtype(device))
-        logits = model(cells, cells[:, :SAMPLED_CELLS].mean(1, keepdim=True))
-        pooled = image_logits(
-            logits[:, :SAMPLED_CELLS], min(1, SAMPLED_CELLS * (store.stride / store.sizing.side) ** 2)
-        )
+        logits = model(cells, cells[:, :count].mean(1, keepdim=True))
+        pooled = image_logits(logits[:, :count], min(1, count * (store.stride / store.sizing.side) ** 2))
         tags = torch.from_numpy(data.tags[batch.images]).to(device)
-        return {"tags": tag_loss(pooled, tags), "border": border_loss(logits[:, SAMPLED_CELLS:])}
+        return {"tags": tag_loss(pooled, tags), "border": border_loss(logits[:, count:])}
 
-    fit(run, MAPS_STAGE, model, plan_batches(data, schedule, run.rng(MAPS_STAGE)), loss, schedule)
+    fit(run, stage, model, plan_batches(data, schedule, run.rng(MAPS_STAGE)), loss, schedule)
     return model.cpu()
 
 
@@ -98,7 +98,8 @@ def _seed_image(
 
 def find_seeds(run: Run, store: FeatureStore, maps: ClassMaps, data: TaggedPhotos, settings: Settings) -> list[Seeds]:
     """Through the cache, so that runs with the same class maps segment each image once."""
-    how = settings.segmenter
+    how = settings.segmenter and settings.segmenter.tiled(store.backbone.spec.tiles)
+    settings = settings.model_copy(update={"segmenter": how})
 
     @cache
     def segmenter() -> "Segmenter | None":

@@ -9,7 +9,11 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from tag2box.grid.head import Coding
 from tag2box.grid.loss import Terms
 from tag2box.grid.targets import Assignment
+from tag2box.sizing import LONGEST_SIDE
 from tag2box.weak.head import Refinement
+
+MOST_TILES = 4
+SEGMENTER_SIDE = 1024  # the size that it was trained at
 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -44,6 +48,11 @@ class Segmenting(Section):
     model: str = "facebook/sam2.1-hiera-tiny"
     side: Annotated[Side, Field(multiple_of=32)] = 448  # its attention windows tile this size without padding
     points: Count = 8  # the most prompts for one tag
+
+    def tiled(self, tiles: int) -> Self:
+        """Smaller objects need a finer mask, and come in greater numbers."""
+        side = max(self.side, min(self.side * tiles, SEGMENTER_SIDE))
+        return self.model_copy(update={"side": side, "points": self.points * tiles})
 
 
 class Weak(Schedule, Section):
@@ -84,6 +93,7 @@ class Grid(Schedule, Section):
     scales: tuple[Positive, Positive] = (1.0, 1.0)  # of a batch, relative to `side`
     grow_from: Annotated[float, Field(gt=0, le=1)] = 1.0  # scales start at this share of themselves, which is cheaper
     zoom: tuple[Positive, Positive] = (0.7, 1.3)  # of an image within it; above 1 it is cropped
+    crop: Side = 560  # a larger `side` is trained on in crops of this side
     flip: Share = 0.0  # the share of images that are mirrored
     mosaic: Share = 0.0  # the share of canvases that hold four images
     backbone_rate: NotNegative = 1.0  # relative to `rate`, when the backbone is trained
@@ -103,10 +113,12 @@ class Settings(Section):
     detector: Literal["grid", "proposals"] = "grid"  # YOLO's grid on pseudo boxes, or the OICR branches themselves
     backbone: str = "timm/vit_small_patch14_reg4_dinov2.lvd142m"
     side: Side = 388  # images get the area of a square with this side: 768 patches of 14 px
+    tiles: Annotated[int, Field(ge=1, le=MOST_TILES)] | None = None  # along each side, or as the data needs
     train_backbone: bool = False  # end to end on pixels, in place of frozen and cached features
     hold_out: Annotated[float, Field(ge=0, le=0.5)] = 0.1
     target_recall: Annotated[float, Field(gt=0, le=1)] | None = None  # of each tag, in place of its best F1
     max_images: Annotated[int, Field(ge=2)] | None = None  # a balanced sample of this size stands for a larger set
+    missing_tags: Literal["absent", "unknown"] = "absent"  # what it means that an image lacks a tag
     untagged: Annotated[int, Field(ge=0)] = 2000  # the most unlabelled images that are learned from
     class_maps: Schedule = Schedule(epochs=3, rate=3e-3, decay=6)
     segmenter: Segmenting | None = Segmenting()
@@ -115,6 +127,11 @@ class Settings(Section):
     paper: Paper = Paper()
     two_step: bool = False  # for "proposals": whether a fresh network is then trained on the first one's top boxes
     second_step: Refinement = Refinement(1, "masks", "ratio", min_active=64, regress=True, tag_loss=False)  # Fast R-CNN
+
+    @property
+    def whole_side(self) -> int:
+        """`side` is that of one tile."""
+        return min(self.side * (self.tiles or 1), LONGEST_SIDE)
 
     @model_validator(mode="after")
     def _methods_in_range(self) -> Self:
@@ -132,6 +149,8 @@ class Settings(Section):
                     raise ValueError(f"{name} must be at least {least}")
         if any(not (how.branches or how.tag_loss) for how in (self.weak.refinement, self.second_step)):
             raise ValueError("without branches and without tag_loss there is nothing to train")
+        if self.detector == "proposals" and ((self.tiles or 1) > 1 or self.missing_tags == "unknown"):
+            raise ValueError("tiles and missing_tags need detector=grid")
         if self.detector == "proposals" and self.weak.refinement.teacher != "wsddn":
             raise ValueError("detector=proposals has no masks, so it needs weak.refinement.teacher=wsddn")
         return self

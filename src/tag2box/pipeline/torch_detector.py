@@ -40,8 +40,8 @@ class TorchDetector(NetworkDetector):
 
     def run_top(self, maps: list[Tensor]) -> tuple[np.ndarray, np.ndarray]:
         with mixed_precision(self.device, self._mixed):
-            output = self.model.top([level.float() for level in maps])
-        return output.boxes[0].cpu().numpy(), output.scores()[0].cpu().numpy()
+            boxes, scores = self.model.detect([level.float() for level in maps])
+        return boxes[0].cpu().numpy(), scores[0].cpu().numpy()
 
     def run_cached(self, photo: Photo, store: "FeatureStore") -> tuple[np.ndarray, np.ndarray]:
         return self.run_top([store.features(photo).float().to(self.device).permute(2, 0, 1)[None]])

@@ -19,6 +19,7 @@ from tag2box.data.tagged import Photo, TaggedPhotos, TrainingSet, restrict
 from tag2box.errors import Tag2BoxError
 from tag2box.outputs import require_outside
 from tag2box.pipeline.cache import Shelf, cache_folder, require_space
+from tag2box.pipeline.estimating import announce_time
 from tag2box.pipeline.features import FeatureStore
 from tag2box.pipeline.finishing import Appraisal, Evidence, conclude
 from tag2box.pipeline.grid_stage import train_grid_detector
@@ -26,10 +27,13 @@ from tag2box.pipeline.holding import THUMBNAIL, find_groups, hold_out, thumbnail
 from tag2box.pipeline.proposal_stage import train_proposal_detector
 from tag2box.pipeline.run import Finished, Run, is_finished, open_run, require_free
 from tag2box.pipeline.sampling import balanced_sample
+from tag2box.pipeline.seeding import train_class_maps
 from tag2box.pipeline.settings import Settings
+from tag2box.pipeline.suspects import question_tags
 from tag2box.pipeline.team import Team, join_team
+from tag2box.pipeline.tiling import choose_tiles
 from tag2box.pipeline.untagged import worth_tagging
-from tag2box.pipeline.weak_stage import boxes_from_tags
+from tag2box.pipeline.weak_stage import boxes_from_tags, show_class_maps
 from tag2box.progress import say
 
 
@@ -82,15 +86,28 @@ def _train(dataset: Dataset, job: Job, appraise: Appraisal | None, team: Team) -
     data += TrainingSet.of(untagged, classes)
     weak = bool(data.lacks_boxes().any() or untagged)
     run, store = start(job, team, summary, data, _frozen_backbone(settings, weak and on_grid))
-    data, held = prepare(run, data, store, settings, regions=weak)
-    trained, held, maps = data.tagged[data.tagged.labelled()], held[held.labelled()], None
-    if on_grid:
-        data, labels, maps = boxes_from_tags(run, store, data, settings) if weak and store else (data, data.drawn, None)
-        card, model = train_grid_detector(run, store, data.tagged, labels, settings, data.precious())
-    else:
+    announce_time(team, store, data, settings)
+    whole, (data, held) = data, prepare(run, data, store, settings, regions=weak)
+    if settings.tiles is None and store and not settings.train_backbone and on_grid:
+        settings = settings.model_copy(update={"tiles": choose_tiles(run, store, data, settings)})
+        if settings.tiles != 1:
+            store = open_store(job, team, whole, _frozen_backbone(settings, weak))
+            announce_time(team, store, data, settings)
+            data, held = prepare(run, whole, store, settings, regions=weak)
+    trained, held, shown = data.tagged[data.tagged.labelled()], held[held.labelled()], None
+    if not on_grid:
         card, model = train_proposal_detector(run, store, cache_folder(job.cache), data.tagged, settings)
+    elif weak and store:
+        maps = train_class_maps(run, store, trained, settings.class_maps)
+        data, held = question_tags(run, store, maps, data, held, settings.missing_tags == "unknown")
+        data, labels = boxes_from_tags(run, store, maps, data, settings)
+        # People draw boxes where the maps go wrong, so the maps then have no say in the scores.
+        say_in_scores, shown = None if data.boxed().any() else maps, partial(show_class_maps, store, maps)
+        card, model = train_grid_detector(run, store, data.tagged, labels, settings, data.precious(), say_in_scores)
+    else:
+        card, model = train_grid_detector(run, store, data.tagged, data.drawn, settings, data.precious())
     own_store = None if settings.train_backbone else store
-    evidence = Evidence(dataset, trained, held, settings.target_recall, maps)
+    evidence = Evidence(dataset, trained, held, settings.target_recall, shown)
     return conclude(run, card, model, own_store, evidence, appraise)
 
 
@@ -110,10 +127,19 @@ def _frozen_backbone(settings: Settings, pseudo_boxes: bool) -> tuple[Backbone, 
     """The backbone whose features are cached, and its side. A missing download stops the run here, before any work."""
     if pseudo_boxes and settings.segmenter:
         pretrained_folder(settings.segmenter.model)
-    if not settings.train_backbone:
-        return load_backbone(settings.backbone), settings.side
+    if settings.train_backbone and not pseudo_boxes:
+        return None
     # Pseudo boxes always come from frozen features, also for a detector that is trained on pixels.
-    return (load_backbone(Settings().backbone), Settings().side) if pseudo_boxes else None
+    frozen = Settings(tiles=settings.tiles) if settings.train_backbone else settings
+    return load_backbone(frozen.backbone, tiles=frozen.tiles or 1), frozen.whole_side
+
+
+def open_store(job: Job, team: Team, data: TrainingSet, frozen: tuple[Backbone, int] | None) -> FeatureStore | None:
+    if not frozen:
+        return None
+    store = FeatureStore(*frozen, cache_folder(job.cache), team.device)
+    require_space(store.cache, store.bytes_missing(data.tagged.photos, bool(data.lacks_boxes().any())))
+    return store
 
 
 def start(
@@ -135,9 +161,7 @@ def start(
     asked |= {"images and labels": content.hexdigest()[:16]} | inputs
     if job.settings.train_backbone and job.settings.backbone != DARKNET:
         pretrained_folder(job.settings.backbone)
-    store = FeatureStore(*frozen, cache_folder(job.cache), team.device) if frozen else None
-    if store:
-        require_space(store.cache, store.bytes_missing(data.tagged.photos, bool(data.lacks_boxes().any())))
+    store = open_store(job, team, data, frozen)
     run = open_run(job.out, asked, job.origin | {"version": version("tag2box")}, job.resume, team)
     run.metrics["data"] = summary.to_json() | {"root": root.name}
     run.metrics["skipped"] = run.metrics["data"].pop("skipped")

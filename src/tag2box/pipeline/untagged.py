@@ -37,7 +37,7 @@ def with_guessed_tags(run: Run, store: FeatureStore, maps: ClassMaps, data: Trai
         return data
 
     def guess(photo: Photo) -> np.ndarray:
-        return maps.tag_probabilities(store.features(photo)).numpy()
+        return maps.tag_logits(store.features(photo)).sigmoid().numpy()
 
     chances = np.array(run.team.map(guess, data.tagged[unlabelled].photos, "Tagging"))
     present = chances >= UNSURE[1]

@@ -40,10 +40,15 @@ class Views:
     def unit(self) -> int:
         return self.store.stride if self.store else 1
 
+    @property
+    def crop(self) -> float:
+        """The share of each side of an image that a canvas shows."""
+        return min(1, self.settings.crop / self.sizing.side)
+
     def canvas(self, batch: Batch) -> Size:
         """In pixels, with the batch's middle aspect ratio. Its scale is redrawn every ten steps."""
         multiple = self.sizing.multiple
-        grown = self.sizing.side * np.interp(batch.progress, [0, LAST_MOSAIC], [self.settings.grow_from, 1])
+        grown = self.crop * self.sizing.side * np.interp(batch.progress, [0, LAST_MOSAIC], [self.settings.grow_from, 1])
         low, high = (max(1, round(grown * scale / multiple)) for scale in sorted(self.settings.scales))
         side = multiple * int(batch.run.rng("scale", batch.step // STEPS_PER_SCALE).integers(low, high + 1))
         sizes = sorted((self.data.photos[index].size for index in batch.whole), key=lambda size: size[0] / size[1])
@@ -55,7 +60,7 @@ class Views:
         mosaic = rng.random() < self.settings.mosaic * (batch.progress < LAST_MOSAIC) and min(canvas) >= 4
         tiles = augment.tiles(canvas, mosaic, rng)
         images = [batch.whole[place], *rng.choice(batch.whole, len(tiles) - 1)]
-        zoom = np.multiply(self.settings.zoom, math.sqrt(2) if mosaic else 1).tolist()
+        zoom = np.multiply(self.settings.zoom, (math.sqrt(2) if mosaic else 1) / self.crop).tolist()
         return [
             (i, augment.place(self.data.photos[i].size, t, zoom, rng, self.settings.flip))
             for i, t in zip(images, tiles, strict=True)

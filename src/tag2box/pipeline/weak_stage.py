@@ -1,6 +1,6 @@
 """From tags to the boxes that teach the detector."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,9 +11,10 @@ from tag2box.data.tagged import PRESENT, Photo, TrainingSet
 from tag2box.pipeline.features import FeatureStore
 from tag2box.pipeline.refining import Given, train_refiner
 from tag2box.pipeline.run import Run
-from tag2box.pipeline.seeding import find_seeds, train_class_maps
+from tag2box.pipeline.seeding import find_seeds
 from tag2box.pipeline.settings import Settings, Weak
 from tag2box.pipeline.untagged import with_guessed_tags
+from tag2box.weak.class_maps import ClassMaps
 from tag2box.weak.pseudo import backed, overrule, pseudo_boxes, share_of_best, weighed
 
 JUDGE_STAGE = "judge"
@@ -22,13 +23,12 @@ FULL_SAY = 4  # boxed images of a class
 
 
 def boxes_from_tags(
-    run: Run, store: FeatureStore, data: TrainingSet, settings: Settings
-) -> tuple[TrainingSet, Sequence[LabelledBoxes], Callable[[Photo], np.ndarray]]:
-    """The images that can teach, their boxes, and a function that gives any photo's class maps (rows, columns, C).
+    run: Run, store: FeatureStore, maps: ClassMaps, data: TrainingSet, settings: Settings
+) -> tuple[TrainingSet, Sequence[LabelledBoxes]]:
+    """The images that can teach, and their boxes.
 
     Where a person drew a class in an image, those boxes replace the guesses, both to teach and in the result.
     """
-    maps = train_class_maps(run, store, data.tagged[data.tagged.labelled()], settings.class_maps)
     data = with_guessed_tags(run, store, maps, data)
     tagged = data.tagged
     seeds = find_seeds(run, store, maps, tagged, settings)
@@ -43,12 +43,8 @@ def boxes_from_tags(
         refined = pseudo_boxes(boxes, backed(scores, proposals[index], guesses[index]), tagged.tags[index] == PRESENT)
         return overrule(refined, data.drawn[index])
 
-    @torch.no_grad()
-    def class_maps(photo: Photo) -> np.ndarray:
-        return maps.probabilities(store.features(photo), torch.ones(len(tagged.classes), dtype=torch.bool)).numpy()
-
     with run.timed("pseudo boxes"):
-        return data, run.team.map(conclude, range(len(data)), "Pseudo boxes"), class_maps
+        return data, run.team.map(conclude, range(len(data)), "Pseudo boxes")
 
 
 def _judged(
@@ -78,3 +74,9 @@ def _judged(
 
     with run.timed(JUDGE_STAGE):
         return run.team.map(weigh, range(len(data)), "Judging masks")
+
+
+@torch.no_grad()
+def show_class_maps(store: FeatureStore, maps: ClassMaps, photo: Photo) -> np.ndarray:
+    """(rows, columns, C), whatever the photo's tags."""
+    return maps.probabilities(store.features(photo), torch.ones(len(maps.bias) - 1, dtype=torch.bool)).numpy()

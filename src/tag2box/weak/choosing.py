@@ -14,6 +14,7 @@ MOST_BLOBS, LEAST_BLOB = 3, 0.1
 MOST_CHOSEN, MOST_COVERED = 12, 0.5
 SAME_VOTE = 0.7  # the IoU at which two masks' boxes vote for each other
 SCENERY_BORDER = 0.35
+LEAST_FIRM = 0.25  # of the firmest mask. A vaguer one is a smear over a crowd
 PART, WHOLE_GAIN, AS_FIRM = 0.6, 1.2, 0.9
 HALO = 0.25  # in cells: how far a region of features reaches beyond its object
 
@@ -102,6 +103,7 @@ def choose_objects(class_map: np.ndarray, from_points: Masks, from_boxes: Masks)
     a flock. So it replaces those within it only if it explains more than each, and its outline is as firm as theirs.
     """
     cleared, from_points = _without_scenery(class_map, from_points)
+    from_points = from_points[from_points.firmness >= LEAST_FIRM * from_points.firmness.max(initial=0)]
     parts, wholes = choose_masks(cleared, from_points, FROM_POINTS), {}
     cover, whole_cover = from_points.shares(), from_boxes.shares()
     gains, whole_gains = (one @ (class_map.ravel() - FROM_POINTS.area_cost) for one in (cover, whole_cover))

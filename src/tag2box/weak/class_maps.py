@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tag2box.weak.pooling import box_means
+
 CENTRING = 0.4  # the share of an image's mean logit that is taken off, since every cell knows of the whole scene
 SIZE_FLOOR = 0.01
 BORDER_WEIGHT = 1.0
@@ -30,9 +32,15 @@ class ClassMaps(nn.Module):
         logits = self._whole_image(features).masked_fill(F.pad(~possible, (0, 1)), -torch.inf)
         return logits.softmax(2)[0, :, :-1].unflatten(0, features.shape[:2])
 
-    def tag_probabilities(self, features: Tensor) -> Tensor:
+    def tag_logits(self, features: Tensor) -> Tensor:
         """One image's (rows, columns, D) -> (C,)."""
-        return image_logits(self._whole_image(features), 1)[0].sigmoid()
+        return image_logits(self._whole_image(features), 1)[0]
+
+    def within(self, features: Tensor, boxes: Tensor) -> Tensor:
+        """Each class's mean probability in each box: (B, rows, columns, D), and (B, K, 4) in cells -> (B, K, C)."""
+        (batch, rows, columns, _), cells = features.shape, features.flatten(1, 2)
+        maps = self(cells, cells.mean(1, keepdim=True)).softmax(2)[..., :-1].reshape(batch, rows, columns, -1)
+        return box_means(maps, boxes)
 
     def _whole_image(self, features: Tensor) -> Tensor:
         cells = features.flatten(0, 1)[None].float()

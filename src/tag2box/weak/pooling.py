@@ -24,6 +24,17 @@ def box_shares(boxes: Tensor, rows: int, columns: int) -> Tensor:
     return (cell_shares(y1, y2, rows)[..., None] * cell_shares(x1, x2, columns)[..., None, :]).flatten(2)
 
 
+def box_means(maps: Tensor, boxes: Tensor) -> Tensor:
+    """Of probabilities, in many boxes: (B, rows, columns, C), (B, P, 4) -> (B, P, C), with zeros outside the map."""
+    _, rows, columns, _ = maps.shape
+    table = F.pad(maps.float().cumsum(1).cumsum(2), (0, 0, 1, 0, 1, 0)).permute(0, 3, 1, 2)
+    x1, y1, x2, y2 = boxes.unbind(2)
+    x2, y2 = x2.maximum(x1 + 1), y2.maximum(y1 + 1)
+    corners = torch.stack([torch.stack([x1, x2, x1, x2], 2) / columns, torch.stack([y1, y1, y2, y2], 2) / rows], 3)
+    a, b, c, d = F.grid_sample(table, 2 * corners - 1, padding_mode="border", align_corners=True).unbind(3)
+    return ((a - b - c + d).transpose(1, 2) / ((x2 - x1) * (y2 - y1))[..., None]).clamp(0, 1)
+
+
 def widened(boxes: Tensor) -> Tensor:
     sizes = boxes[..., 2:] - boxes[..., :2]
     return boxes + MARGIN * torch.cat([-sizes, sizes], -1)
