@@ -30,6 +30,8 @@ def score(arguments):
 
     import tag2box
     from tag2box.evaluation import scores
+    from tag2box.report.accuracy import box_accuracy
+    from tag2box.report.gallery import Seen
 
     parser = argparse.ArgumentParser()
     parser.add_argument("data")
@@ -51,7 +53,14 @@ def score(arguments):
         result = scores.score(samples, found, detector.classes, options.metric)
         per_class = {name: value and round(100 * value, 1) for name, value in result.per_class.items()}
         line = {"model": model.name, "images": len(samples), options.metric: round(100 * result.mean, 1)}
-        print(json.dumps(line | drawn(samples, found, detector) | {"per_class": per_class}), flush=True)
+        kinds = box_accuracy(
+            [Seen(*pair, trained_on=False) for pair in zip(samples, found, strict=True)],
+            result,
+            dict(zip(detector.classes, detector.thresholds, strict=True)),
+        ).mistakes
+        print(
+            json.dumps(line | drawn(samples, found, detector) | {"per_class": per_class, "mistakes": kinds}), flush=True
+        )
 
 
 def drawn(samples, found, detector):

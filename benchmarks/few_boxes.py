@@ -15,13 +15,9 @@ from pathlib import Path
 from statistics import mean, stdev
 
 import numpy as np
-from cached import open_cached
+from cached import train_and_score
 
 import tag2box
-from tag2box.evaluation.scores import score
-from tag2box.files import write_json
-from tag2box.pipeline.recipes import resolve
-from tag2box.pipeline.training import Job, train_run
 
 ARMS = ("tags", "boxes", "reviewed", "random", "alone", "untagged")
 
@@ -30,15 +26,8 @@ def measure(options, data, name, labels, seed, boxed=None):
     """The mAP of a run that has the true boxes of the `boxed` images, or of all."""
     if boxed is not None:
         data = replace(data, samples=tuple(s if s.name in boxed else replace(s, objects=None) for s in data.samples))
-    folder, settings = options.out / f"{name}-{seed}", resolve(options.recipe, ["hold_out=0", *options.set])
-    if (result := folder.with_suffix(".json")).exists():
-        return 100 * json.loads(result.read_bytes())["mean"]
-    origin = {"data": options.data, "reading": {"split": options.train}}
-    train_run(data, Job(folder, options.recipe, settings, labels, seed, None, options.cache, True, origin))
-    (_, detect), test = open_cached(folder, options.cache), tag2box.api.read(options.data, split=options.test)
-    scores = score(test.samples, detect(test.samples), data.classes, options.metric)
-    write_json(result, scores.to_json())
-    return 100 * scores.mean
+    test = tag2box.api.read(options.data, split=options.test)
+    return 100 * train_and_score(options, data, test.samples, f"{name}-{seed}", labels, seed)["mean"]
 
 
 def reviewed(options, count, seed):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from tag2box.deploy.export import Exported
     from tag2box.detector import Detector
     from tag2box.evaluation.judging import Evaluation
+    from tag2box.journal import Journal
     from tag2box.pipeline.cache import Usage
     from tag2box.pipeline.run import Finished
     from tag2box.predicting import Prediction
@@ -100,6 +103,27 @@ def load(model: PathLike | Detector, *, device: str | None = None) -> Detector:
     return open_detector(path, device)
 
 
+def _journal(model: PathLike | Detector, resume: bool) -> Journal:
+    from tag2box.journal import Journal
+
+    if resume and not isinstance(model, str | os.PathLike):
+        raise Tag2BoxError("Only work that began from a model's path can be resumed. Give that path.")
+    return Journal(_model_file(model) if isinstance(model, str | os.PathLike) else None, resume)
+
+
+def _is_under_torchrun() -> bool:
+    return int(os.environ.get("WORLD_SIZE", "1")) > 1
+
+
+def _shared(model: PathLike | Detector, device: str | None) -> AbstractContextManager[Detector | None]:
+    """The model. Under torchrun, all processes work for the first one's, and the others get None."""
+    if not _is_under_torchrun():
+        return nullcontext(load(model, device=device))
+    from tag2box.pipeline.sharing import sharing
+
+    return sharing(lambda own: load(model, device=own), device)
+
+
 def check(data: PathLike, **reading: Unpack[Reading]) -> Summary:
     """Say how the data is read, and what in it cannot teach."""
     from tag2box.data.summary import summarise
@@ -178,13 +202,22 @@ def stream(
     out: PathLike | None = None,
     csv: PathLike | None = None,
     device: str | None = None,
+    resume: bool = False,
 ) -> Iterator[Prediction]:
     """As `predict`, one result at a time. Files are written as the results are taken."""
     from tag2box.predicting import predict_sources
 
     sources = [_path(one) for one in ([source] if isinstance(source, str | os.PathLike) else source)]
     files = {"out": _optional_path(out), "csv": _optional_path(csv)}
-    return predict_sources(load(model, device=device), sources, min_score=min_score, size=size, **files)
+    run = partial(
+        predict_sources, sources=sources, min_score=min_score, size=size, journal=_journal(model, resume), **files
+    )
+
+    def in_team() -> Iterator[Prediction]:
+        with _shared(model, device) as detector:
+            yield from run(detector) if detector else ()
+
+    return in_team() if _is_under_torchrun() else run(load(model, device=device))
 
 
 def predict(model: PathLike | Detector, source: PathLike | Sequence[PathLike], **options: Any) -> list[Prediction]:
@@ -220,13 +253,20 @@ def label(
     format: str,
     out: PathLike,
     device: str | None = None,
+    resume: bool = False,
+    missing_tags: str = "absent",
     **reading: Unpack[Reading],
 ) -> Written:
     """Write boxes for a whole data set, as "coco", "voc", "yolo", "cvat" or "label-studio"."""
     from tag2box import labelling
+    from tag2box.data.tagged import with_missing_tags
+    from tag2box.data.writers import Written
 
-    dataset = read(data, **reading)
-    return labelling.label(load(model, device=device), dataset, format, _path(out))
+    with _shared(model, device) as detector:
+        if not detector:
+            return Written(_path(out), format, 0, 0, {})
+        dataset = with_missing_tags(read(data, **reading), missing_tags)
+        return labelling.label(detector, dataset, format, _path(out), _journal(model, resume))
 
 
 def review(

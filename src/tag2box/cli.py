@@ -39,7 +39,7 @@ MissingTags = Annotated[str | None, Option(help="unknown, if images may lack tag
 Seed = Annotated[int, Option(help="The same seed gives the same result on the same machine.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps.  [default: the best present]")]
 Cache = Annotated[Path | None, Option(help="The folder of cached features.  [default: the user's cache folder]")]
-Resume = Annotated[bool, Option("--resume", help="Continue a run that was cut short.")]
+Resume = Annotated[bool, Option("--resume", help="Continue work that was cut short.")]
 Set = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Change a setting, such as grid.epochs=12.")]
 Size = Annotated[int | None, Option(metavar="PX", help="The long side given to the network.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -108,7 +108,7 @@ def predict(
     size: Size = None,
     out: Annotated[Path | None, Option(help="A new folder for the annotated pictures and videos.")] = None,
     csv: Annotated[Path | None, Option(help="A new file with a row of counts for each photo.")] = None,
-    device: Device = None, as_json: Json = False,
+    device: Device = None, resume: Resume = False, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Detect objects in photos and videos."""
     for prediction in api.stream(**_options(locals())):
@@ -136,6 +136,7 @@ def label(
     out: Out,
     split: Split = None, classes: Classes = None, background: Background = None, boxes: Boxes = None,
     images: Images = None, image_column: ImageColumn = None, tag_column: TagColumn = None, device: Device = None,
+    missing_tags: MissingTags = None, resume: Resume = False,
 ) -> None:  # fmt: skip
     """Write boxes for a whole data set, for other tools."""
     _show(api.label(**_options(locals())))
@@ -211,6 +212,4 @@ def main() -> None:
     except ModuleNotFoundError as error:
         sys.exit(f"Error: this needs the package '{error.name}'. Install tag2box with its dependencies.")
     except OSError as error:
-        sys.exit(
-            f"Error: {error}. Check the path, its permissions and the free space. Training continues with --resume."
-        )
+        sys.exit(f"Error: {error}. Check the path, its permissions and the free space. Then continue with --resume.")

@@ -1,6 +1,8 @@
 """Boxes for a whole data set, from a model and whatever the data already says."""
 
+import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,21 +12,27 @@ from tag2box.data.samples import Dataset, Objects, Sample
 from tag2box.data.writers import Written, check_destination, write_labels
 from tag2box.detections import Detections
 from tag2box.detector import Detector
+from tag2box.files import PARTIAL_PREFIX
+from tag2box.journal import JOURNAL_FILE, NO_JOURNAL, Journal, Recall, afresh
 from tag2box.progress import say, track
 
 TAGGED_THRESHOLD_SHARE = 0.2  # a tag vouches for its class's best box down to this share of the class's threshold
 
 
-def label(detector: Detector, dataset: Dataset, format: str, out: Path) -> Written:
+def label(detector: Detector, dataset: Dataset, format: str, out: Path, journal: Journal = NO_JOURNAL) -> Written:
     """Label `dataset` and write it into the new folder `out`."""
     check_destination(dataset, format, out)
-    labelled = label_dataset(detector, dataset)
-    for note in labelled.notes[len(dataset.notes) :]:
-        say(note)
-    return write_labels(labelled, format, out)
+    with journal.open(out / JOURNAL_FILE, detector.classes) as recall:
+        labelled = label_dataset(detector, dataset, recall)
+        for note in labelled.notes[len(dataset.notes) :]:
+            say(note)
+        written = write_labels(labelled, format, out)
+    for staging in filter(Path.is_dir, out.glob(f"{PARTIAL_PREFIX}*")):  # of a copy that was cut short
+        shutil.rmtree(staging)
+    return written
 
 
-def label_dataset(detector: Detector, dataset: Dataset) -> Dataset:
+def label_dataset(detector: Detector, dataset: Dataset, recall: Recall = afresh) -> Dataset:
     """Add the model's boxes to the true ones. A tag that got no box stays a tag; unreadable images become `skipped`."""
     drawn = {name for sample in dataset.samples if sample.objects for name in sample.objects.labels}
     classes = (*detector.classes, *(name for name in dataset.classes if name in drawn - set(detector.classes)))
@@ -32,7 +40,7 @@ def label_dataset(detector: Detector, dataset: Dataset) -> Dataset:
     samples = {s.name: s if s.tags is None else replace(s, tags=s.tags & set(classes)) for s in dataset.samples}
     work = [(sample, wanted) for sample in dataset.samples if (wanted := _wanted(sample, detector, never_named))]
     lowest = float(detector.thresholds.min()) * TAGGED_THRESHOLD_SHARE
-    results = detector.predict_many((sample.path for sample, _ in work), min_score=lowest)
+    results = recall(partial(detector.predict_many, min_score=lowest), [sample.path for sample, _ in work])
     skipped = dict(dataset.skipped)
     for (sample, wanted), found in track(zip(work, results, strict=True), "Labelling", len(work)):
         if isinstance(found, UnreadableImage):

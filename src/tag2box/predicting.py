@@ -1,7 +1,7 @@
 """Running a detector over photos, folders and videos."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,18 +11,17 @@ from typing import Any
 
 from PIL import Image
 
-from tag2box.data.images import ImageLike, UnreadableImage, is_image_name
+from tag2box.data.images import UnreadableImage, is_image_name
 from tag2box.data.walk import walk
 from tag2box.deploy.video import Frame, is_video, read_frames, require_av, writing_video
 from tag2box.detections import Detections
 from tag2box.detector import Detector
 from tag2box.errors import Tag2BoxError
-from tag2box.files import replacing, require_unused
+from tag2box.files import is_used, replacing, require_unused
+from tag2box.journal import JOURNAL_FILE, NO_JOURNAL, Detect, Journal, Recall, Results
 from tag2box.outputs import contained, distinct, require_outside
 from tag2box.progress import say, track
 from tag2box.report.counts import CountTable
-
-Detect = Callable[[Iterable[ImageLike]], Iterator[Detections | UnreadableImage]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +56,7 @@ def predict_sources(
     size: int | None = None,
     out: Path | None = None,
     csv: Path | None = None,
+    journal: Journal = NO_JOURNAL,
 ) -> Iterator[Prediction]:
     """Stream the results in order. The paths are checked at once; files are written as the stream is consumed.
 
@@ -70,12 +70,26 @@ def predict_sources(
     for source, (option, target) in product(sources, [("--out", out), ("--csv", csv)]):
         if target:
             require_outside(target, source, option)
-    if out:
+    progress = out / JOURNAL_FILE if out else csv and csv.with_name(f"{JOURNAL_FILE}-{csv.name}")
+    if journal.resume and not progress:
+        raise Tag2BoxError("Only work for --out or --csv can be resumed. Add the one that it began with.")
+    cut_short = bool(progress and progress.is_file())
+    if cut_short and not journal.resume and out and is_used(out):
+        raise Tag2BoxError(f"{out} holds work that was cut short. Add --resume, or choose another --out.")
+    if out and not (cut_short and journal.resume and journal.model):
         require_unused(out)
     if csv and (csv.exists() or csv == out):
         raise Tag2BoxError(f"{csv} is already in use, and nothing is ever overwritten. Choose another --csv.")
     detect = partial(detector.predict_many, min_score=min_score, size=size)
-    return _account(_run(detect, _plan(sources, out)), CountTable(detector.classes), csv)
+    jobs = _plan(sources, out)
+
+    def results() -> Iterator[Prediction]:
+        with journal.open(
+            progress, detector.classes, min_score, size, [str(one.resolve()) for one in sources]
+        ) as recall:
+            yield from _account(_run(detect, recall, jobs), CountTable(detector.classes), csv)
+
+    return results()
 
 
 def _plan(sources: Sequence[Path], out: Path | None) -> list[_Job]:
@@ -104,24 +118,31 @@ def _annotated_name(name: PurePosixPath) -> PurePosixPath:
     return name if name.suffix.lower() in (".jpg", ".jpeg", ".png") else name.with_suffix(".jpg")
 
 
-def _run(detect: Detect, jobs: list[_Job]) -> Iterator[tuple[Path, Prediction | UnreadableImage]]:
+def _run(detect: Detect, recall: Recall, jobs: list[_Job]) -> Iterator[tuple[Path, Prediction | UnreadableImage]]:
     for are_videos, group in groupby(jobs, lambda job: is_video(job.path)):
         if are_videos:
             yield from ((job.path, result) for job in group for result in _video(detect, job))
         else:
-            yield from _photos(detect, list(group))
+            yield from _photos(partial(recall, detect), list(group))
 
 
-def _photos(detect: Detect, jobs: list[_Job]) -> Iterator[tuple[Path, Prediction | UnreadableImage]]:
-    results = zip(jobs, detect(job.path for job in jobs), strict=True)
+def _photos(
+    detect: Callable[[list[Path]], Results], jobs: list[_Job]
+) -> Iterator[tuple[Path, Prediction | UnreadableImage]]:
+    results = zip(jobs, detect([job.path for job in jobs]), strict=True)
     for job, found in track(results, "Predicting", len(jobs)) if len(jobs) > 1 else results:
         if isinstance(found, UnreadableImage):
             yield job.path, found
             continue
-        if job.annotated:
+        if job.annotated and not _is_drawn(job.path, job.annotated):
             with replacing(job.annotated) as file:
                 found.draw(job.path).save(file, quality=90)
         yield job.path, Prediction(job.path, found)
+
+
+def _is_drawn(photo: Path, annotated: Path) -> bool:
+    """By the work that is being resumed."""
+    return annotated.exists() and annotated.stat().st_mtime > max(photo.stat().st_mtime, photo.stat().st_ctime)
 
 
 def _video(detect: Detect, job: _Job) -> Iterator[Prediction | UnreadableImage]:

@@ -2,7 +2,7 @@ import itertools
 
 import torch
 
-from tag2box.weak.pooling import bin_means
+from tag2box.weak.pooling import bin_means, box_means, box_shares
 
 
 def test_bin_means_equal_the_means_of_an_enlarged_map():
@@ -15,3 +15,10 @@ def test_bin_means_equal_the_means_of_an_enlarged_map():
         x1, y1, x2, y2 = (4 * (boxes[image, box] + 2)).int().tolist()
         part = enlarged[image, y1:y2, x1:x2].chunk(bins, 0)[y].chunk(bins, 1)[x]
         torch.testing.assert_close(found[image, box, y, x], part.mean((0, 1)), atol=1e-4, rtol=0)
+
+
+def test_box_means_are_the_means_by_area():
+    maps = torch.rand(2, 6, 9, 3)
+    boxes = torch.tensor([[0, 0, 9, 6], [1.5, 2.25, 4, 5.5], [7, -2, 12, 3]]).expand(2, -1, -1)
+    wanted = box_shares(boxes, 6, 9) @ maps.flatten(1, 2)
+    torch.testing.assert_close(box_means(maps, boxes), wanted, atol=1e-5, rtol=1e-4)

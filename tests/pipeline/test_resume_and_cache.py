@@ -171,3 +171,18 @@ def test_a_disk_that_is_too_full_is_refused_before_any_work(tmp_path, data, brie
         tag2box.train(data, tmp_path / "run", recipe="quick", cache=tmp_path / "cache", set=brief)
     assert not (tmp_path / "cache").exists()
     assert not (tmp_path / "run").exists()
+
+
+def test_a_full_disk_at_a_write_of_masks_ends_in_the_same_model(tmp_path, data, brief, monkeypatch):
+    def go(name):
+        return tag2box.train(
+            data, tmp_path / name, recipe="quick", cache=tmp_path / f"{name}-cache", resume=True, set=brief
+        )
+
+    wanted = model_bytes(go("unbroken").folder)
+    (masks,) = (tmp_path / "unbroken-cache").glob("masks-*")
+    with monkeypatch.context() as patch:
+        fill_disk_at(patch, 3, tmp_path / "run-cache" / masks.name)
+        with pytest.raises(OSError, match="No space"):
+            go("run")
+    assert model_bytes(go("run").folder) == wanted

@@ -1,11 +1,15 @@
 import dataclasses
 import json
+import re
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 from squares import model_bytes, write_squares
 
 import tag2box
@@ -152,3 +156,23 @@ def test_any_shape_of_image_is_predicted_within_its_bounds(run, size):
     found = tag2box.load(run.folder).predict(Image.new("RGB", size, "red"), min_score=0)
     assert (found.width, found.height) == size
     assert ((found.xyxy >= 0) & (found.xyxy <= size * 2)).all()
+
+
+def test_a_model_of_format_1_opens_and_predicts_the_same(tmp_path, squares, brief):
+    new = tag2box.train(squares, tmp_path / "run", labels="boxes", set=brief).folder / "model.safetensors"
+    with safe_open(new, "pt") as file:
+        card = json.loads(file.metadata()["tag2box"]) | {"format": 1}
+    del card["network"]["backbone"]["tiles"], card["network"]["shape"]["class_maps"]
+    save_file(load_file(new), tmp_path / "old.safetensors", {"tag2box": json.dumps(card)})
+    old, wanted = (
+        tag2box.load(m).predict(squares / "001.png", min_score=0) for m in (tmp_path / "old.safetensors", new)
+    )
+    assert len(old)
+    assert old.to_json() == wanted.to_json()
+
+
+def test_the_time_and_the_disk_are_told_before_any_work(tmp_path, squares, brief, capsys, monkeypatch):
+    monkeypatch.setattr("tag2box.pipeline.training.prepare", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        tag2box.train(squares, tmp_path / "run", recipe="quick", labels="tags", set=brief)
+    assert re.search(r"needs [\d.]+ GB more.*\nTraining should take about \d+ min", capsys.readouterr().err)

@@ -47,7 +47,7 @@ class UnreadableImage(Tag2BoxError):
 
     def __init__(self, source: object, cause: str = "") -> None:
         super().__init__(f"{source} cannot be read: {cause}. Replace or remove it." if cause else source)
-        self.cause = cause
+        self.cause = cause  # pickle restores it, after rebuilding the error from its message
 
 
 @dataclass(frozen=True)

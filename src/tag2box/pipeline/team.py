@@ -1,6 +1,7 @@
 """The processes that `torchrun` started. Without it, the team is this process alone."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -65,6 +66,8 @@ def join_team(device_name: str | None) -> Iterator[Team]:
         torch.cuda.set_device(device)
     elif device.type == "mps":  # which has no collective operations
         device = torch.device("cpu")
+    # A 1 x 1 kernel's gradient has two equal memory layouts, which DistributedDataParallel takes for different ones.
+    warnings.filterwarnings("ignore", "Grad strides do not match")
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=6))
     try:
         yield Team(device, distributed.get_rank(), distributed.get_world_size())

@@ -1,0 +1,88 @@
+"""Accuracy from tags when the training set is small, lopsided or badly tagged. The sets are cut from a boxed one.
+
+    python benchmarks/conditions.py DATA CONDITION --out DIR [--classes A,B] [-n N] [--every N] [--set KEY=VALUE]..
+
+    whole       the training split as it is
+    per-class   N images of each class. It is scored on the test images that show one of the classes
+    common      every image of the classes, and a quarter as many without, so that 80% are tagged
+    rare        50 images of the classes among N without
+    noisy       30% of the tags are dropped, and another 10% are swapped for a class that the image lacks
+
+With --write, the set is saved in --out as photos and a tags.csv, and nothing is trained.
+"""
+
+import argparse
+import csv
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from cached import train_and_score
+
+import tag2box
+
+
+def cut(data, condition, count):
+    rng = np.random.default_rng(0)
+    shuffled = [data.samples[index] for index in rng.permutation(len(data.samples))]
+    tagged, empty = [s for s in shuffled if s.tags], [s for s in shuffled if not s.tags]
+    if condition == "per-class":
+        chosen = {}
+        for name in data.classes:
+            chosen |= {s.name: s for s in [s for s in tagged if name in s.tags and s.name not in chosen][:count]}
+        return chosen.values()
+    if condition == "noisy":
+        return [replace(s, tags=garbled(s.tags, data.classes, rng)) for s in data.samples]
+    if condition == "whole":
+        return data.samples
+    return tagged + empty[: len(tagged) // 4] if condition == "common" else tagged[:50] + empty[:count]
+
+
+def garbled(tags, classes, rng):
+    draws = {name: rng.random() for name in sorted(tags)}
+    wrong = [str(rng.choice(sorted(set(classes) - tags))) for draw in draws.values() if draw > 0.9]
+    return frozenset([*wrong, *(name for name, draw in draws.items() if 0.3 <= draw <= 0.9)])
+
+
+def write(samples, folder):
+    folder.mkdir(parents=True)
+    for sample in samples:
+        shutil.copy(sample.path, folder)
+    with (folder / "tags.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("image", "tags"), *((s.path.name, ";".join(sorted(s.tags))) for s in samples)])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data")
+    parser.add_argument("condition", choices=["whole", "per-class", "common", "rare", "noisy"])
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--classes")
+    parser.add_argument("-n", type=int, default=2000)
+    parser.add_argument("--every", type=int, default=1, help="score only every Nth image")
+    parser.add_argument("--recipe", default="default")
+    parser.add_argument("--labels", default="tags")
+    parser.add_argument("--train", default="train")
+    parser.add_argument("--test", default="val")
+    parser.add_argument("--metric", default="voc07")
+    parser.add_argument("--cache", type=Path)
+    parser.add_argument("--set", action="append", default=[])
+    parser.add_argument("--write", action="store_true")
+    options = parser.parse_args()
+    data, test = (
+        tag2box.api.read(options.data, split=s, classes=options.classes) for s in (options.train, options.test)
+    )
+    samples = tuple(sorted(cut(data, options.condition, options.n), key=lambda sample: sample.name))
+    if options.write:
+        return write(samples, options.out)
+    scored = [s for s in test.samples if s.tags or options.condition != "per-class"][:: options.every]
+    parts = [options.condition, options.classes or "all", options.n, options.recipe, options.labels, *options.set]
+    name = "-".join(map(str, parts)).replace("/", "-")
+    result = train_and_score(options, replace(data, samples=samples), scored, name, options.labels, seed=0)
+    print(json.dumps({"run": name, "trained": len(samples), "scored": len(scored)} | result))
+
+
+if __name__ == "__main__":
+    main()
