@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 MAPS_STAGE, MASKS_STAGE = "class maps", "masks"
 SAMPLED_CELLS, SAMPLED_BORDER = 256, 48
+FLOOR_IMAGES = 256
 MASKS_VERSION = 2  # raise it with any change to the code that alters an entry
 LIKELY_REGIONS = 40  # for each tag, when there is no segmenter
 SAME_PROPOSAL = 0.9
@@ -63,7 +64,9 @@ def train_class_maps(run: Run, store: FeatureStore, data: TaggedPhotos, schedule
         return {"tags": tag_loss(pooled, tags), "border": border_loss(logits[:, count:])}
 
     fit(run, stage, model, plan_batches(data, schedule, run.rng(MAPS_STAGE)), loss, schedule)
-    return model.cpu()
+    few = data[np.sort(run.rng("floor").permutation(len(data))[:FLOOR_IMAGES])]
+    model.cpu().lower_floor(map(store.features, few.photos), torch.from_numpy(few.tags == ABSENT))
+    return model
 
 
 def _seed_image(

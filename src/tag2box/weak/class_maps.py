@@ -3,6 +3,8 @@
 Axes: B images, N cells, D channels, C classes. Column C of the logits is the background.
 """
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -12,6 +14,8 @@ from tag2box.weak.pooling import box_means
 CENTRING = 0.4  # the share of an image's mean logit that is taken off, since every cell knows of the whole scene
 SIZE_FLOOR = 0.01
 BORDER_WEIGHT = 1.0
+FLOOR_SHARE = 0.75  # of an image's cells lie below its floor
+GLOWING, DARK = -2.0, -3.0  # floors, as logits against the background
 
 
 class ClassMaps(nn.Module):
@@ -41,6 +45,17 @@ class ClassMaps(nn.Module):
         (batch, rows, columns, _), cells = features.shape, features.flatten(1, 2)
         maps = self(cells, cells.mean(1, keepdim=True)).softmax(2)[..., :-1].reshape(batch, rows, columns, -1)
         return box_means(maps, boxes)
+
+    @torch.no_grad()
+    def lower_floor(self, images: Iterable[Tensor], absent: Tensor) -> None:
+        """Darken each map that glows all over the images without its class, as that of a faint or tiny object does.
+
+        The whole image would otherwise outweigh the object. `images` are (rows, columns, D), and `absent` is (N, C).
+        """
+        logits = (self._whole_image(features)[0] for features in images)
+        floors = torch.stack([(one[:, :-1] - one[:, -1:]).quantile(FLOOR_SHARE, 0) for one in logits])
+        usual = floors.masked_fill(~absent, torch.nan).nanmedian(0).values
+        self.bias[:-1] -= torch.where(usual > GLOWING, usual - DARK, 0)
 
     def _whole_image(self, features: Tensor) -> Tensor:
         cells = features.flatten(0, 1)[None].float()
