@@ -6,6 +6,7 @@
     per-class   N images of each class. It is scored on the test images that show one of the classes
     common      every image of the classes, and a quarter as many without, so that 80% are tagged
     rare        50 images of the classes among N without
+    distant     N images of the classes and N without, each laid among 15 without, at 2000 x 1500 px
     noisy       30% of the tags are dropped, and another 10% are swapped for a class that the image lacks
 
 With --write, the set is saved in --out as photos and a tags.csv, and nothing is trained.
@@ -20,11 +21,12 @@ from pathlib import Path
 
 import numpy as np
 from cached import train_and_score
+from PIL import Image
 
 import tag2box
 
 
-def cut(data, condition, count):
+def cut(data, condition, count, folder):
     rng = np.random.default_rng(0)
     shuffled = [data.samples[index] for index in rng.permutation(len(data.samples))]
     tagged, empty = [s for s in shuffled if s.tags], [s for s in shuffled if not s.tags]
@@ -35,6 +37,8 @@ def cut(data, condition, count):
         return chosen.values()
     if condition == "noisy":
         return [replace(s, tags=garbled(s.tags, data.classes, rng)) for s in data.samples]
+    if condition == "distant":
+        return [among(one, empty, rng, folder) for one in tagged[:count] + empty[:count]]
     if condition == "whole":
         return data.samples
     return tagged + empty[: len(tagged) // 4] if condition == "common" else tagged[:50] + empty[:count]
@@ -44,6 +48,18 @@ def garbled(tags, classes, rng):
     draws = {name: rng.random() for name in sorted(tags)}
     wrong = [str(rng.choice(sorted(set(classes) - tags))) for draw in draws.values() if draw > 0.9]
     return frozenset([*wrong, *(name for name, draw in draws.items() if 0.3 <= draw <= 0.9)])
+
+
+def among(sample, others, rng, folder):
+    """In a 4 x 4 sheet that is cut open at a random place, so that its pictures do not line up with tiles."""
+    sheet, size = np.zeros((4, 375, 4, 500, 3), np.uint8), np.array([500, 375])
+    for place, one in enumerate([sample, *(others[index] for index in rng.integers(len(others), size=15))]):
+        sheet[place // 4, :, place % 4] = Image.open(one.path).convert("RGB").resize(size.tolist())
+    shift, path = rng.integers(3 * size), folder / sample.path.name
+    folder.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(np.roll(sheet.reshape(1500, 2000, 3), shift, (1, 0))).save(path, quality=90)
+    boxes = sample.objects.xyxy * np.tile(size / [sample.width, sample.height], 2) + np.tile(shift, 2)
+    return replace(sample, path=path, width=2000, height=1500, objects=replace(sample.objects, xyxy=boxes.astype("f4")))
 
 
 def write(samples, folder):
@@ -57,7 +73,7 @@ def write(samples, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data")
-    parser.add_argument("condition", choices=["whole", "per-class", "common", "rare", "noisy"])
+    parser.add_argument("condition", choices=["whole", "per-class", "common", "rare", "distant", "noisy"])
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--classes")
     parser.add_argument("-n", type=int, default=2000)
@@ -74,10 +90,14 @@ def main():
     data, test = (
         tag2box.api.read(options.data, split=s, classes=options.classes) for s in (options.train, options.test)
     )
-    samples = tuple(sorted(cut(data, options.condition, options.n), key=lambda sample: sample.name))
+    samples = tuple(
+        sorted(cut(data, options.condition, options.n, options.out / "sheets"), key=lambda sample: sample.name)
+    )
     if options.write:
         return write(samples, options.out)
     scored = [s for s in test.samples if s.tags or options.condition != "per-class"][:: options.every]
+    if options.condition == "distant":
+        scored = cut(test, "distant", options.n // options.every, options.out / "sheets")
     parts = [options.condition, options.classes or "all", options.n, options.recipe, options.labels, *options.set]
     name = "-".join(map(str, parts)).replace("/", "-")
     result = train_and_score(options, replace(data, samples=samples), scored, name, options.labels, seed=0)
