@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -208,10 +207,10 @@ def stream(
     from tag2box.predicting import predict_sources
 
     sources = [_path(one) for one in ([source] if isinstance(source, str | os.PathLike) else source)]
-    files = {"out": _optional_path(out), "csv": _optional_path(csv)}
-    run = partial(
-        predict_sources, sources=sources, min_score=min_score, size=size, journal=_journal(model, resume), **files
-    )
+    files, journal = {"out": _optional_path(out), "csv": _optional_path(csv)}, _journal(model, resume)
+
+    def run(detector: Detector) -> Iterator[Prediction]:
+        return predict_sources(detector, sources, min_score=min_score, size=size, journal=journal, **files)
 
     def in_team() -> Iterator[Prediction]:
         with _shared(model, device) as detector:

@@ -162,7 +162,7 @@ def _read_spec(name: str) -> BackboneSpec:
     try:
         config = json.loads(path.read_bytes())
         colours = config.get("pretrained_cfg", {})
-        stated = {key: tuple(colours[key]) for key in ("mean", "std") if key in colours}
+        stated: dict[str, Any] = {key: tuple(colours[key]) for key in ("mean", "std") if key in colours}
         return BackboneSpec(config["architecture"], arguments=config.get("model_args", {}), **stated)
     except (KeyError, ValueError) as error:
         raise Tag2BoxError(f"{path} does not describe a timm model. Name one such as timm/resnet18.a1_in1k.") from error

@@ -25,7 +25,7 @@ class SharedDetector(Detector):
     def __init__(self, own: Detector, team: Team) -> None:
         self.own, self.team, self.classes, self.thresholds = own, team, own.classes, own.thresholds
         # The others wait while the leader reads the data and copies images, which can take hours.
-        self.group = distributed.new_group(backend="gloo", timeout=timedelta(days=2))
+        self.group: Any = distributed.new_group(backend="gloo", timeout=timedelta(days=2))
 
     def predict(self, image: ImageLike, *, min_score: float | None = None, size: int | None = None) -> Detections:
         return self.own.predict(image, min_score=min_score, size=size)

@@ -31,7 +31,7 @@ class TorchDetector(NetworkDetector):
         # A transformer gets the arithmetic that its cached features had.
         self._mixed = isinstance(model.backbone, PatchBackbone)
         if self._mixed:
-            make_fast(self.model.backbone, device)
+            make_fast(self.model.get_submodule("backbone"), device)
 
     def run(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         with MatrixAttention():

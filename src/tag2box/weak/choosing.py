@@ -104,7 +104,8 @@ def choose_objects(class_map: np.ndarray, from_points: Masks, from_boxes: Masks)
     """
     cleared, from_points = _without_scenery(class_map, from_points)
     from_points = from_points[from_points.firmness >= LEAST_FIRM * from_points.firmness.max(initial=0)]
-    parts, wholes = choose_masks(cleared, from_points, FROM_POINTS), {}
+    parts = choose_masks(cleared, from_points, FROM_POINTS)
+    wholes: dict[int, float] = {}
     cover, whole_cover = from_points.shares(), from_boxes.shares()
     gains, whole_gains = (one @ (class_map.ravel() - FROM_POINTS.area_cost) for one in (cover, whole_cover))
     pure = whole_cover @ (class_map.ravel() - INSIDE) > 0
