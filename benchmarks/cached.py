@@ -1,7 +1,9 @@
 """Training and scoring from cached features, so that many models cost one pass over the images."""
 
+import argparse
 import json
 from functools import partial
+from pathlib import Path
 from statistics import mean
 
 from tag2box.compute import choose_device, map_images
@@ -22,6 +24,20 @@ def open_cached(run, cache):
     detector, frozen = make_detector(card, network, device), frozen_backbone(card, network)
     predict = partial(detector.predict_photo, store=frozen and FeatureStore(*frozen, cache_folder(cache), device))
     return detector, lambda samples: list(map_images(predict, map(Photo.of, samples), device))
+
+
+def training_parser(description):
+    """With the options that `train_and_score` reads."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data")
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--recipe", default="default")
+    parser.add_argument("--train", default="train")
+    parser.add_argument("--test", default="val")
+    parser.add_argument("--metric", default="voc07")
+    parser.add_argument("--cache", type=Path)
+    parser.add_argument("--set", action="append", default=[])
+    return parser
 
 
 def train_and_score(options, data, test, name, labels, seed):

@@ -12,15 +12,13 @@
 With --write, the set is saved in --out as photos and a tags.csv, and nothing is trained.
 """
 
-import argparse
 import csv
 import json
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
-from cached import train_and_score
+from cached import train_and_score, training_parser
 from PIL import Image
 
 import tag2box
@@ -71,20 +69,12 @@ def write(samples, folder):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data")
+    parser = training_parser(__doc__)
     parser.add_argument("condition", choices=["whole", "per-class", "common", "rare", "distant", "noisy"])
-    parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--classes")
     parser.add_argument("-n", type=int, default=2000)
     parser.add_argument("--every", type=int, default=1, help="score only every Nth image")
-    parser.add_argument("--recipe", default="default")
     parser.add_argument("--labels", default="tags")
-    parser.add_argument("--train", default="train")
-    parser.add_argument("--test", default="val")
-    parser.add_argument("--metric", default="voc07")
-    parser.add_argument("--cache", type=Path)
-    parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--write", action="store_true")
     options = parser.parse_args()
     data, test = (

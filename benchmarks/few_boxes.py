@@ -7,15 +7,13 @@ The arms are `tags` only and all `boxes`; and for each share, tags with that sha
 same images and share their masks. A finished run is not repeated.
 """
 
-import argparse
 import json
 from dataclasses import replace
 from itertools import product
-from pathlib import Path
 from statistics import mean, stdev
 
 import numpy as np
-from cached import train_and_score
+from cached import train_and_score, training_parser
 
 import tag2box
 
@@ -53,15 +51,7 @@ def measure_arm(options, data, arm, share, seed):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data")
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--recipe", default="default")
-    parser.add_argument("--train", default="train")
-    parser.add_argument("--test", default="val")
-    parser.add_argument("--metric", default="voc07")
-    parser.add_argument("--cache", type=Path)
-    parser.add_argument("--set", action="append", default=[])
+    parser = training_parser(__doc__)
     parser.add_argument("--share", action="append", type=float)
     parser.add_argument("--seed", action="append", type=int)
     parser.add_argument("--only", action="append", choices=ARMS)
