@@ -72,7 +72,9 @@ def choose_masks(class_map: np.ndarray, masks: Masks, worth: Gain) -> dict[int, 
     areas = cover.sum(1).clip(min=1e-6)
     purity = cover @ values / areas
     open_masks, unexplained = np.ones(len(cover), bool), np.ones_like(values)
-    votes = (pairwise_iou(masks.boxes, masks.boxes) > SAME_VOTE).sum(1)
+    votes = np.ones(len(cover), int)
+    if worth.vote_power:
+        votes = (pairwise_iou(masks.boxes, masks.boxes) > SAME_VOTE).sum(1)
     merit = purity**worth.purity_power * votes**worth.vote_power
     gains: dict[int, float] = {}
     while open_masks.any() and len(gains) < MOST_CHOSEN:
