@@ -65,20 +65,13 @@ def score(arguments):
 
 def drawn(samples, found, detector):
     """Precision and recall at IoU 0.5 of the boxes that pass the model's own thresholds."""
-    from tag2box.boxes import pairwise_iou
+    from tag2box.evaluation.matching import IGNORED, TRUE_POSITIVE, gather_guesses, gather_truths, match
 
-    hits = alarms = wanted = 0
-    for sample, detections in zip(samples, found, strict=True):
-        truth, taken = sample.objects, set()
-        wanted += int((~truth.difficult).sum())
-        for label, _, box in detections[detections.confidence >= detector.thresholds[detections.class_id]]:
-            overlap = pairwise_iou(truth.xyxy, truth.xyxy.dtype.type([box]))[:, 0] * [n == label for n in truth.labels]
-            best = overlap.argmax() if overlap.max(initial=0) >= 0.5 else None
-            if best is None or not truth.difficult[best]:
-                hit = best is not None and best not in taken
-                hits, alarms = hits + hit, alarms + (not hit)
-                taken.add(best)
-    return {"drawn precision": round(100 * hits / max(1, hits + alarms)), "drawn recall": round(100 * hits / wanted)}
+    passed = [one[one.confidence >= detector.thresholds[one.class_id]] for one in found]
+    truths = gather_truths(samples, detector.classes)
+    outcome = match(truths, gather_guesses(samples, passed, detector.classes)).outcome
+    hits, counted, wanted = (outcome == TRUE_POSITIVE).sum(), (outcome != IGNORED).sum(), truths.required.sum()
+    return {"drawn precision": round(100 * hits / max(1, counted)), "drawn recall": round(100 * hits / wanted)}
 
 
 if __name__ == "__main__":

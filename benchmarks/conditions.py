@@ -4,6 +4,7 @@
 
     whole       the training split as it is
     per-class   N images of each class. It is scored on the test images that show one of the classes
+    even        every image of the classes, and as many without. The test images are cut likewise
     common      every image of the classes, and a quarter as many without, so that 80% are tagged
     rare        50 images of the classes among N without
     distant     N images of the classes and N without, each laid among 15 without, at 2000 x 1500 px
@@ -39,7 +40,9 @@ def cut(data, condition, count, folder):
         return [among(one, empty, rng, folder) for one in tagged[:count] + empty[:count]]
     if condition == "whole":
         return data.samples
-    return tagged + empty[: len(tagged) // 4] if condition == "common" else tagged[:50] + empty[:count]
+    if condition == "rare":
+        return tagged[:50] + empty[:count]
+    return tagged + empty[: len(tagged) // (4 if condition == "common" else 1)]
 
 
 def garbled(tags, classes, rng):
@@ -70,7 +73,7 @@ def write(samples, folder):
 
 def main():
     parser = training_parser(__doc__)
-    parser.add_argument("condition", choices=["whole", "per-class", "common", "rare", "distant", "noisy"])
+    parser.add_argument("condition", choices=["whole", "per-class", "even", "common", "rare", "distant", "noisy"])
     parser.add_argument("--classes")
     parser.add_argument("-n", type=int, default=2000)
     parser.add_argument("--every", type=int, default=1, help="score only every Nth image")
@@ -86,8 +89,8 @@ def main():
     if options.write:
         return write(samples, options.out)
     scored = [s for s in test.samples if s.tags or options.condition != "per-class"][:: options.every]
-    if options.condition == "distant":
-        scored = cut(test, "distant", options.n // options.every, options.out / "sheets")
+    if options.condition in ("even", "distant"):
+        scored = cut(test, options.condition, options.n // options.every, options.out / "sheets")
     parts = [options.condition, options.classes or "all", options.n, options.recipe, options.labels, *options.set]
     name = "-".join(map(str, parts)).replace("/", "-")
     result = train_and_score(options, replace(data, samples=samples), scored, name, options.labels, seed=0)

@@ -14,21 +14,23 @@ import numpy as np
 import tag2box
 from tag2box.boxes import LabelledBoxes, pairwise_iou
 from tag2box.data.tagged import TrainingSet
+from tag2box.evaluation.matching import IGNORED, TRUE_POSITIVE, Guesses, Truths, match
 from tag2box.pipeline import training, weak_stage
 
 
+def columns(labels):
+    """Of all images' boxes: the image, the class, the corners and the weight."""
+    table = np.concatenate([np.insert(one.rows(), 0, index, axis=1) for index, one in enumerate(labels)])
+    return table[:, 0].astype(int), table[:, 5].astype(int), table[:, 1:5], table[:, 6]
+
+
 def quality(guesses, truths, classes):
-    hits, taught, wanted = np.zeros((3, classes))
-    for guessed, truth in zip(guesses, truths, strict=True):
-        np.add.at(wanted, truth.classes, truth.weights)
-        taken = set()
-        for box, index in zip(guessed.boxes[guessed.weights > 0], guessed.classes[guessed.weights > 0], strict=True):
-            overlap = pairwise_iou(box[None], truth.boxes)[0] * (truth.classes == index)
-            best = overlap.argmax() if overlap.max(initial=0) >= 0.5 else None
-            if best is None or truth.weights[best]:
-                taught[index] += 1
-                hits[index] += best is not None and best not in taken
-                taken.add(best)
+    *objects, counts = columns(truths)
+    guessed = columns(guesses)
+    guessed = Guesses(*(column[guessed[3] > 0] for column in guessed))
+    outcome = match(Truths(*objects, counts == 0, np.zeros(len(counts), bool)), guessed).outcome
+    hits, taught = (np.bincount(guessed.class_id, of, classes) for of in (outcome == TRUE_POSITIVE, outcome != IGNORED))
+    wanted = np.bincount(objects[1], counts, classes)
     return 100 * (hits / taught.clip(min=1)).mean(), 100 * (hits / wanted.clip(min=1)).mean()
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from tag2box.errors import Tag2BoxError
+from tag2box.progress import is_under_torchrun
 
 if TYPE_CHECKING:
     from tag2box.anchoring import Anchors
@@ -110,13 +111,9 @@ def _journal(model: PathLike | Detector, resume: bool) -> Journal:
     return Journal(_model_file(model) if isinstance(model, str | os.PathLike) else None, resume)
 
 
-def _is_under_torchrun() -> bool:
-    return int(os.environ.get("WORLD_SIZE", "1")) > 1
-
-
 def _shared(model: PathLike | Detector, device: str | None) -> AbstractContextManager[Detector | None]:
     """The model. Under torchrun, all processes work for the first one's, and the others get None."""
-    if not _is_under_torchrun():
+    if not is_under_torchrun():
         return nullcontext(load(model, device=device))
     from tag2box.pipeline.sharing import sharing
 
@@ -216,7 +213,7 @@ def stream(
         with _shared(model, device) as detector:
             yield from run(detector) if detector else ()
 
-    return in_team() if _is_under_torchrun() else run(load(model, device=device))
+    return in_team() if is_under_torchrun() else run(load(model, device=device))
 
 
 def predict(model: PathLike | Detector, source: PathLike | Sequence[PathLike], **options: Any) -> list[Prediction]:

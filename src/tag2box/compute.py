@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from tag2box.errors import Tag2BoxError
-from tag2box.kernels import quantise_linears, softmax_
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -44,6 +43,8 @@ def fast_dtype(device: torch.device) -> torch.dtype:
 def make_fast(network: nn.Module, device: torch.device) -> None:
     """Give a frozen network the device's fastest arithmetic, in place. It cannot be trained or saved afterwards."""
     if device.type == "cpu" and fast_dtype(device) == torch.bfloat16:  # these all multiply bytes at twice that rate
+        from tag2box.kernels import quantise_linears  # numba is slow to import
+
         quantise_linears(network)
     network.to(device, fast_dtype(device))
 
@@ -71,6 +72,8 @@ def reusing_memory() -> Iterator[None]:
 
 def attention(query: Tensor, key: Tensor, value: Tensor, scale: float | None = None) -> Tensor:
     """Unmasked attention over bfloat16 (..., tokens, channels) on a CPU, as two matrix products."""
+    from tag2box.kernels import softmax_
+
     query = query * (scale or 1 / math.sqrt(query.shape[-1]))
     return softmax_(query @ key.mT.contiguous()) @ value
 

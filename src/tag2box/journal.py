@@ -48,36 +48,51 @@ class Journal:
         path.parent.mkdir(parents=True, exist_ok=True)
         if not self.resume:
             path.unlink(missing_ok=True)
-        refusal = None
+        resumed = True
         try:
-            with closing(sqlite3.connect(path, check_same_thread=False)) as base:
-                base.executescript(SCHEMA)
-                if (before := base.execute("SELECT what FROM asked").fetchone()) and before != (asked,):
-                    raise Tag2BoxError(
-                        f"The work in {path.parent} cannot be resumed, because it began with another model or other "
-                        "options. Repeat the first command with --resume, or choose another place for the results."
-                    )
-                base.execute("INSERT INTO asked VALUES (?)", (asked,))
-                base.commit()
-                try:
-                    yield partial(_recall, base, classes)
-                except Tag2BoxError as error:
-                    if before:  # the earlier work is still of use
-                        raise
-                    refusal = error
-                finally:
-                    base.commit()
+            with _connected(path) as base:
+                resumed = _claim(base, asked, path)
+                yield partial(_recall, base, classes)
+        except Tag2BoxError:
+            if not resumed:  # a refusal leaves nothing behind, but for earlier work
+                _discard(path, new_folder)
+            raise
         except sqlite3.Error as error:
             raise Tag2BoxError(f"{path} cannot be used: {error}. Free some space, or delete it.") from error
-        path.unlink()
-        if new_folder:
-            with suppress(OSError):  # which is raised unless it is empty
-                path.parent.rmdir()
-        if refusal:
-            raise refusal
+        _discard(path, new_folder)
 
 
 NO_JOURNAL = Journal()
+
+
+@contextmanager
+def _connected(path: Path) -> Iterator[sqlite3.Connection]:
+    """What was noted is kept, however the block ends."""
+    with closing(sqlite3.connect(path, check_same_thread=False)) as base:
+        base.executescript(SCHEMA)
+        try:
+            yield base
+        finally:
+            base.commit()
+
+
+def _claim(base: sqlite3.Connection, asked: str, path: Path) -> bool:
+    """Whether the work that is `asked` had begun already."""
+    if (before := base.execute("SELECT what FROM asked").fetchone()) and before != (asked,):
+        raise Tag2BoxError(
+            f"The work in {path.parent} cannot be resumed, because it began with another model or other options. "
+            "Repeat the first command with --resume, or choose another place for the results."
+        )
+    base.execute("INSERT INTO asked VALUES (?)", (asked,))
+    base.commit()
+    return bool(before)
+
+
+def _discard(path: Path, folder_too: bool) -> None:
+    path.unlink()
+    if folder_too:
+        with suppress(OSError):  # which is raised unless it is empty
+            path.parent.rmdir()
 
 
 def _key(path: Path) -> bytes:

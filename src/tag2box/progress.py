@@ -12,6 +12,11 @@ T = TypeVar("T")
 LOG_INTERVAL_SECONDS = 30
 
 
+def is_under_torchrun() -> bool:
+    """With more than one process."""
+    return int(os.environ.get("WORLD_SIZE", "1")) > 1
+
+
 def _is_speaker() -> bool:
     """Under torchrun, only the first process speaks."""
     return os.environ.get("RANK", "0") == "0"

@@ -8,7 +8,7 @@ from typing import Any
 from tag2box.errors import Tag2BoxError
 from tag2box.sizing import Sizing
 
-MODEL_FORMAT = 2
+MODEL_FORMAT = 3
 MODEL_FILE, REPORT_FILE = "model.safetensors", "report.html"
 METADATA_KEY = "tag2box"
 

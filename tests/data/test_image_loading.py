@@ -11,7 +11,7 @@ import pytest
 from PIL import Image, ImageOps, JpegImagePlugin
 from small_data import make, oriented, photo
 
-from tag2box.data.images import UnreadableImage, capture_time, find_images, image_size, load_image
+from tag2box.data.images import UnreadableImage, capture_time, find_images, load_image, read_header
 from tag2box.data.read import read_dataset
 
 
@@ -22,7 +22,7 @@ def test_every_orientation_is_applied_once(tmp_path, orientation, suffix):
     with Image.open(path) as stored:
         expected = ImageOps.exif_transpose(stored)
     image, size = load_image(path)
-    assert size == image_size(path) == ((50, 100) if orientation > 4 else (100, 50))
+    assert size == read_header(path).size == ((50, 100) if orientation > 4 else (100, 50))
     assert np.array_equal(image, expected)
     assert np.array_equal(load_image(image)[0], expected)
     with Image.open(path) as stored:
@@ -82,7 +82,7 @@ def test_a_rotated_heic_is_upright(tmp_path):
     image.paste("white", (0, 0, 64, 64))
     image.save(tmp_path / "a.heic", exif=oriented(6).tobytes())
     upright, size = load_image(tmp_path / "a.heic")
-    assert size == upright.size == image_size(tmp_path / "a.heic") == (64, 128)
+    assert size == upright.size == read_header(tmp_path / "a.heic").size == (64, 128)
     assert upright.getpixel((32, 10))[0] > 200 > 50 > upright.getpixel((32, 118))[0]
 
 
@@ -137,7 +137,7 @@ def test_the_pixel_limit_is_checked_in_the_header(tmp_path, size, allowed):
     header = b"IHDR" + struct.pack(">II", *size) + png[24:29]
     (tmp_path / "a.png").write_bytes(png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:])
     if allowed:
-        assert image_size(tmp_path / "a.png") == size
+        assert read_header(tmp_path / "a.png").size == size
     else:
         with pytest.raises(UnreadableImage, match="300,000,000 pixels"):
             load_image(tmp_path / "a.png")

@@ -33,6 +33,7 @@ class BackboneSpec:
     std: tuple[float, ...] = IMAGENET_DEFAULT_STD
     arguments: dict[str, Any] = field(default_factory=dict)
     tiles: int = 1  # along each side, for a transformer
+    overview: bool = False  # whether the tiles' maps are averaged with that of the whole image, shrunk to one tile
 
 
 class Backbone(nn.Module):
@@ -52,7 +53,8 @@ class Backbone(nn.Module):
 
     def fingerprint(self) -> str:
         """Identifies it by content, since a folder or a hub name can come to hold other weights."""
-        digest = hashlib.sha256(json.dumps(asdict(self.spec), sort_keys=True).encode())
+        stated = {key: value for key, value in asdict(self.spec).items() if value is not False}
+        digest = hashlib.sha256(json.dumps(stated, sort_keys=True).encode())
         for weight in self.state_dict().values():
             digest.update(weight.cpu().contiguous().numpy().data)
         return digest.hexdigest()
@@ -74,6 +76,7 @@ class PatchBackbone(Backbone):
     """A vision transformer's last layer, at any image size.
 
     Each tile goes through the transformer alone, so the cost grows with the area and not with its square.
+    A tile knows nothing of the scene around it, which the overview makes up for.
     """
 
     def __init__(self, spec: BackboneSpec) -> None:
@@ -82,15 +85,20 @@ class PatchBackbone(Backbone):
         self.strides, self.channels = (self.network.patch_embed.patch_size[0],), (self.network.embed_dim,)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        patches, tiles = self.network.patch_embed.proj(self.normalise(images)), self.spec.tiles
-        if tiles == 1:
-            return [self._attend(patches)]
-        batch, channels, rows, columns = patches.shape
+        pixels, embed, tiles = self.normalise(images), self.network.patch_embed.proj, self.spec.tiles
+        maps = self._attend(embed(pixels)) if tiles == 1 else self._attend_in_tiles(embed(pixels))
+        if self.spec.overview:
+            overview = self._attend(embed(F.avg_pool2d(pixels, tiles)))
+            maps = (maps + F.interpolate(overview, size=maps.shape[2:], mode="bilinear")) / 2
+        return [maps]
+
+    def _attend_in_tiles(self, patches: Tensor) -> Tensor:
+        tiles, (batch, channels, rows, columns) = self.spec.tiles, patches.shape
         rows, columns = rows // tiles, columns // tiles
         cut = patches[:, :, : tiles * rows, : tiles * columns].reshape(batch, channels, tiles, rows, tiles, columns)
         maps = self._attend(cut.permute(0, 2, 4, 1, 3, 5).reshape(-1, channels, rows, columns))
         joined = maps.permute(0, 2, 3, 1).reshape(batch, tiles, tiles, rows, columns, channels).transpose(2, 3)
-        return [joined.reshape(batch, tiles * rows, tiles * columns, channels).permute(0, 3, 1, 2)]
+        return joined.reshape(batch, tiles * rows, tiles * columns, channels).permute(0, 3, 1, 2)
 
     def _attend(self, patches: Tensor) -> Tensor:
         vit, (batch, channels, rows, columns) = self.network, patches.shape
@@ -180,7 +188,7 @@ def load_backbone(name: str, seed: int = 0, tiles: int = 1) -> Backbone:
     """With pretrained weights, but for Darknet-19, which has none."""
     if name == DARKNET:
         return build_backbone(BackboneSpec(DARKNET), seed)
-    backbone, weights = build_backbone(replace(_read_spec(name), tiles=tiles)), read_weights(name)
+    backbone, weights = build_backbone(replace(_read_spec(name), tiles=tiles, overview=tiles > 1)), read_weights(name)
     # timm's feature wrappers flatten `stages.0` to `stages_0`.
     weights = {key.replace(".", "_", 1): value for key, value in weights.items()} | weights
     try:

@@ -83,11 +83,6 @@ def read_header(path: Path) -> Header:
         return Header(size, orientation, _xmp(image), True)
 
 
-def image_size(path: Path) -> Size:
-    """The upright size, from the header alone."""
-    return read_header(path).size
-
-
 def capture_time(path: Path) -> datetime | None:
     """When the photo was taken, by the camera's clock. None if the file does not say, or cannot be read."""
     with suppress(UnreadableImage), _opened(path) as image:

@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from tag2box.data.samples import Sample
 from tag2box.detections import Detections
 from tag2box.errors import Tag2BoxError
 from tag2box.evaluation.matching import Guesses, Truths, gather_guesses, gather_truths, match
 from tag2box.evaluation.voc import all_point_ap, corloc, eleven_point_ap, precision_recall
-
-Metric = Literal["voc07", "voc", "coco", "corloc"]
 
 PROTOCOLS: dict[str, str] = {
     "voc07": "VOC07 AP (11-point, IoU >= 0.5)",

@@ -10,7 +10,7 @@ import numpy as np
 from tag2box.boxes import LabelledBoxes
 from tag2box.data.samples import Dataset
 from tag2box.data.summary import summarise
-from tag2box.data.tagged import ABSENT, PRESENT, UNKNOWN, TaggedPhotos, TrainingSet, restrict
+from tag2box.data.tagged import PRESENT, UNKNOWN, TaggedPhotos, TrainingSet, restrict, with_missing_tags
 from tag2box.errors import Tag2BoxError
 from tag2box.evaluation.scores import has_truth, score
 from tag2box.evaluation.thresholds import best_scores, tag_f1
@@ -42,17 +42,18 @@ def _distill(teacher_file: Path, dataset: Dataset, job: Job, team: Team) -> Fini
     allowed = restrict(dataset, "tags" if job.labels == "tags" else "all")
     summary = summarise(allowed)
     say(summary.text())
-    data = TrainingSet.for_model(sampled(allowed, job.settings.max_images), card.classes)
+    chosen = sampled(allowed, job.settings.max_images)
+    data = TrainingSet.for_model(chosen, card.classes)
     run, store = start(job, team, summary, data, frozen_backbone(card, network), teacher=file_digest(teacher_file))
     teacher = make_detector(card, network, run.team.device)
     data, held = prepare(run, data, store, job.settings)
-    tags = data.tagged.tags
-    if job.settings.missing_tags == "unknown":
-        tags = np.where(tags == ABSENT, UNKNOWN, tags)
+    unknown = {sample.name: sample.unknown for sample in with_missing_tags(chosen, job.settings.missing_tags).samples}
 
     def teach(index: int) -> LabelledBoxes:
-        found = teacher.predict_photo(data.tagged.photos[index], store)
-        return overrule(taught_boxes(found, tags[index], teacher.thresholds), data.drawn[index])
+        photo = data.tagged.photos[index]
+        tags = np.where(np.isin(card.classes, [*unknown[photo.name]]), UNKNOWN, data.tagged.tags[index])
+        found = teacher.predict_photo(photo, store)
+        return overrule(taught_boxes(found, tags, teacher.thresholds), data.drawn[index])
 
     with run.timed("teacher"):
         labels = run.team.map(teach, range(len(data)), "Asking the teacher")

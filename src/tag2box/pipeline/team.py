@@ -13,7 +13,7 @@ from torch import distributed
 
 from tag2box.compute import choose_device, map_images
 from tag2box.errors import Tag2BoxError
-from tag2box.progress import track
+from tag2box.progress import is_under_torchrun, track
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -58,7 +58,7 @@ class Team:
 @contextmanager
 def join_team(device_name: str | None) -> Iterator[Team]:
     device = choose_device(device_name)
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+    if not is_under_torchrun():
         yield Team(device)
         return
     if device.type == "cuda":
