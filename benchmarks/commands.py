@@ -1,9 +1,10 @@
 """Time commands, and their Python calls, on generated sets of small tagged images.
 
-    python benchmarks/commands.py --out DIR -n 100 -n 5000 --model MODEL [--only VERB].. [--set KEY=VALUE]..
+    python benchmarks/commands.py --out DIR -n 100 -n 5000 [--model RUN] [--only VERB].. [--set KEY=VALUE]..
 
 A command is a whole process. A call is timed in this one, after a first call on the smallest set has loaded the code.
-With `--only train`, the recipe is `quick`, the cache starts empty, and the later verbs use its model.
+`train` is `quick` with the `--set` options, and the later verbs use its model unless --model is given. `distill` takes
+100 steps at the images' own size. Every cache starts empty.
 """
 
 import argparse
@@ -19,7 +20,8 @@ from PIL import Image
 
 import tag2box
 
-VERBS = ("check", "anchors", "predict", "label", "eval", "train")
+VERBS = ("check", "anchors", "train", "predict", "label", "eval", "review", "distill", "export")
+STUDENT = ["grid.steps=100", "side=140"]
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 60), "blue": (30, 60, 220)}
 
 
@@ -41,15 +43,18 @@ def arguments(verb, options, count, out):
     """As the positional and the named arguments of the call."""
     images = options.out / str(count)
     boxes, tags, named = options.out / f"{count}-boxes.csv", options.out / f"{count}-tags.csv", {"images": images}
-    if verb == "train":
-        return [tags], named | {"out": out / "run", "cache": out / "cache", "recipe": "quick", "set": options.set}
     model = options.model or options.out / f"train-{count}-command/run"
+    cached = named | {"out": out / "run", "cache": out / "cache"}
     return {
         "check": ([tags], named),
         "anchors": ([boxes], named),
+        "train": ([tags], cached | {"recipe": "quick", "set": options.set}),
         "predict": ([model, images], {"csv": out / "counts.csv"}),
         "label": ([model, tags], named | {"format": "coco", "out": out}),
         "eval": ([model, boxes], named),
+        "review": ([model, tags], cached | {"format": "cvat"}),
+        "distill": ([model, tags], cached | {"set": STUDENT}),
+        "export": ([model], {"out": out / "model.onnx"}),
     }[verb]
 
 
@@ -80,7 +85,7 @@ def main():
     options = parser.parse_args()
     for count in options.n:
         write_set(options.out / str(count), count)
-    for verb in options.only or VERBS[:-1]:
+    for verb in options.only or VERBS:
         if not options.no_calls:
             as_call(verb, *arguments(verb, options, min(options.n), options.out / f"{verb}-first"))
         for count in options.n:

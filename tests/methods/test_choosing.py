@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from tag2box.proposals.masks import Masks
+from tag2box.proposals.regions import merge_regions
 from tag2box.weak import choosing
 
 GRID = (10, 20)
@@ -33,20 +34,47 @@ def test_a_small_object_is_preferred_to_the_sky_that_its_map_spills_into():
     masks.cover[0] -= masks.cover[1]
     class_map = np.maximum(filled(plane), 0.35)
     assert next(iter(choosing.choose_masks(class_map, masks, choosing.FROM_POINTS))) == 0
-    boxes, _ = choosing.choose_objects(class_map, masks, rectangles(whole))
+    boxes = choosing.choose_objects(class_map, masks, rectangles(whole)).masks.boxes
     np.testing.assert_allclose(boxes * (GRID[::-1] * 2), [plane], atol=1e-5)
 
 
 @pytest.mark.parametrize(("firmness", "joined"), [(0.8, True), (0.4, False)])
 def test_a_whole_replaces_its_parts_only_if_its_outline_is_as_firm(firmness, joined):
     parts, whole = [(2, 2, 7, 7), (7, 2, 11, 7)], (2, 2, 11, 7)
-    boxes, _ = choosing.choose_objects(filled(whole), rectangles(*parts), rectangles(whole, whole, firmness=firmness))
-    np.testing.assert_allclose(boxes * (GRID[::-1] * 2), [whole] if joined else parts, atol=1e-5)
+    choice = choosing.choose_objects(filled(whole), rectangles(*parts), rectangles(whole, whole, firmness=firmness))
+    np.testing.assert_allclose(choice.masks.boxes * (GRID[::-1] * 2), [whole] if joined else parts, atol=1e-5)
 
 
 def test_no_masks_give_no_boxes():
     none = rectangles(LEFT)[np.array([False])]
-    assert [len(part) for part in choosing.choose_objects(filled(LEFT), none, none)] == [0, 0]
+    choice = choosing.choose_objects(filled(LEFT), none, none)
+    assert len(choice.masks.boxes) == len(choice.weights) == 0
+    assert choosing.is_muddled(filled(LEFT), choice)
+
+
+@pytest.mark.parametrize(("small", "count"), [(False, 1), (True, 4)])
+def test_among_small_objects_the_members_of_a_crowd_beat_its_vaguer_mask(small, count):
+    members, crowd = [(x, 2, x + 2, 4) for x in (2, 4, 6, 8)], (2, 2, 10, 4)
+    masks = rectangles(*members, firmness=0.9) + rectangles(crowd, firmness=0.55)
+    choice = choosing.choose_objects(filled(crowd), masks, rectangles(crowd, firmness=0.55), small)
+    assert len(choice.weights) == count
+
+
+@pytest.mark.parametrize(("box", "firmness", "muddled"), [(LEFT, 0.8, False), (LEFT, 0.3, True), (BOTH, 0.8, True)])
+def test_masks_are_muddled_if_they_are_vague_or_stray_from_the_map(box, firmness, muddled):
+    choice = choosing.Choice(rectangles(box, firmness=firmness), np.ones(1))
+    assert choosing.is_muddled(filled(LEFT), choice) == muddled
+
+
+@pytest.mark.parametrize(
+    ("box", "angle", "stands_out"), [((4, 2, 16, 8), 90, True), ((4, 2, 16, 8), 30, False), (RIGHT, 90, False)]
+)
+def test_a_region_stands_out_if_it_is_large_and_unlike_its_surroundings(box, angle, stands_out):
+    turned = np.radians(angle) * filled(box)
+    features = np.stack([np.cos(turned), np.sin(turned)], 2).astype(np.float32)
+    choice = choosing.choose_regions(filled(box), merge_regions(features).masks(features))
+    np.testing.assert_allclose(choice.masks.boxes * (GRID[::-1] * 2), [box], atol=1e-5)
+    assert choosing.stands_out(choice) == stands_out
 
 
 def test_the_halo_is_taken_off_inside_the_image_only():

@@ -126,7 +126,7 @@ def test_a_model_file_is_data(tmp_path, run):
     with safe_open(run.folder / path.name, "pt") as file:
         card = file.metadata()["tag2box"]
     changes = {
-        "Upgrade tag2box": ('"format": 2', '"format": 3'),
+        "Upgrade tag2box": ('"format": 3', '"format": 4'),
         "not a backbone": ('"vit_small_patch14_reg4_dinov2"', '"hf-hub:someone/code"'),
         "not a backbone that": ('"depth": 1', '"checkpoint_path": "pickle.pt"'),
     }

@@ -1,4 +1,5 @@
 import csv
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import torch
 from PIL import Image
 
 import tag2box
-from tag2box.backbones.extractors import load_backbone
+from tag2box.backbones.extractors import BackboneSpec, load_backbone
 
 
 def write_specks(folder, count, seed):
@@ -25,11 +26,15 @@ def write_specks(folder, count, seed):
 
 
 @pytest.mark.parametrize("tiles", [2, 3])
-def test_a_tiled_map_is_each_tiles_own_map_in_its_place(vit, tiles):
-    images = torch.randint(255, (2, 28 * tiles, 42 * tiles, 3), dtype=torch.uint8)
+def test_a_tiled_map_is_the_mean_of_each_tiles_own_map_and_the_overview(vit, tiles):
+    shrunk = torch.randint(255, (2, 28, 42, 3), dtype=torch.uint8)
+    images = shrunk.repeat_interleave(tiles, 1).repeat_interleave(tiles, 2)
     whole, tiled = load_backbone(vit).eval(), load_backbone(vit, tiles=tiles).eval()
     rows = [torch.cat([whole(tile)[0] for tile in row.split(42, 2)], 3) for row in images.split(28, 1)]
-    torch.testing.assert_close(tiled(images)[0], torch.cat(rows, 2), atol=1e-4, rtol=1e-4)
+    overview = torch.nn.functional.interpolate(whole(shrunk)[0], scale_factor=tiles, mode="bilinear")
+    torch.testing.assert_close(tiled(images)[0], (torch.cat(rows, 2) + overview) / 2, atol=1e-4, rtol=1e-4)
+    tiled.spec = BackboneSpec(**{key: value for key, value in asdict(tiled.spec).items() if key != "overview"})
+    torch.testing.assert_close(tiled(images)[0], torch.cat(rows, 2), atol=1e-4, rtol=1e-4)  # as format 2 has it
 
 
 def test_small_objects_get_tiles_which_last_through_export_and_distill(tmp_path, small, resnet):

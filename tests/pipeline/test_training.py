@@ -158,11 +158,14 @@ def test_any_shape_of_image_is_predicted_within_its_bounds(run, size):
     assert ((found.xyxy >= 0) & (found.xyxy <= size * 2)).all()
 
 
-def test_a_model_of_format_1_opens_and_predicts_the_same(tmp_path, squares, brief):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_model_of_an_earlier_format_opens_and_predicts_the_same(tmp_path, squares, brief, version):
     new = tag2box.train(squares, tmp_path / "run", labels="boxes", set=brief).folder / "model.safetensors"
     with safe_open(new, "pt") as file:
-        card = json.loads(file.metadata()["tag2box"]) | {"format": 1}
-    del card["network"]["backbone"]["tiles"], card["network"]["shape"]["class_maps"]
+        card = json.loads(file.metadata()["tag2box"]) | {"format": version}
+    del card["network"]["backbone"]["overview"]
+    if version == 1:
+        del card["network"]["backbone"]["tiles"], card["network"]["shape"]["class_maps"]
     save_file(load_file(new), tmp_path / "old.safetensors", {"tag2box": json.dumps(card)})
     old, wanted = (
         tag2box.load(m).predict(squares / "001.png", min_score=0) for m in (tmp_path / "old.safetensors", new)

@@ -26,7 +26,8 @@ def announce_time(team: Team, store: FeatureStore | None, data: TrainingSet, set
         return
     usual = Settings()
     area = (store.sizing.side / usual.side) ** 2
-    one_pass = area * (store.channels / USUAL_WIDTH) ** WIDTH_POWER
+    spec = store.backbone.spec
+    one_pass = area * (1 + spec.overview / spec.tiles**2) * (store.channels / USUAL_WIDTH) ** WIDTH_POWER
     images = (1 - settings.hold_out) * image_weights(data.tagged.tags).sum()
     maps, refiner, grid = (s.count_steps(images) * s.batch for s in (settings.class_maps, settings.weak, settings.grid))
     passes = store.missing(data.tagged.photos) * (one_pass + REGIONS * area)
@@ -34,7 +35,7 @@ def announce_time(team: Team, store: FeatureStore | None, data: TrainingSet, set
     if data.lacks_boxes().any():
         passes += area * (MAPS * maps + REFINER * refiner)
         if settings.segmenter and usual.segmenter:
-            each = MASKS * (settings.segmenter.tiled(store.backbone.spec.tiles).side / usual.segmenter.side) ** 2
+            each = MASKS * (settings.segmenter.tiled(spec.tiles).side / usual.segmenter.side) ** 2
             passes += each * (1 - settings.hold_out) * (data.tagged.tags == PRESENT).any(1).sum()
     minutes = passes * _seconds_a_pass(store) / one_pass / team.size / 60
     say(f"Training should take about {math.ceil(minutes)} min, or less if an earlier run left masks or checkpoints.")

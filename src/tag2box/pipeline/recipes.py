@@ -71,7 +71,7 @@ _OPG_FROZEN: dict[str, Any] = {"weak": {"regions": 318, "refinement": {"min_acti
 # A recipe is layers of changes to the defaults.
 RECIPES: dict[str, list[dict[str, Any]]] = {
     "default": [],
-    "quick": [{"segmenter": None}],
+    "quick": [{"segmenter": None, "grid": {"epochs": 4}}],
     "best": [{"backbone": "timm/vit_base_patch14_reg4_dinov2.lvd142m", "grid": {"epochs": 10}}],
     "yolov2": [_YOLOV2],
     "yolov1": [_YOLOV2, _YOLOV1],

@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 MAPS_STAGE, MASKS_STAGE = "class maps", "masks"
 SAMPLED_CELLS, SAMPLED_BORDER = 256, 48
 FLOOR_IMAGES = 256
-MASKS_VERSION = 2  # raise it with any change to the code that alters an entry
-LIKELY_REGIONS = 40  # for each tag, when there is no segmenter
+MASKS_VERSION = 3  # raise it with any change to the code that alters an entry
+PROPOSED_REGIONS = 40  # for each tag, when there is no segmenter
 SAME_PROPOSAL = 0.9
 
 
@@ -77,22 +77,27 @@ def _seed_image(
     photo: Photo,
     tags: np.ndarray,
 ) -> Arrays:
-    regions = store.regions(photo)
-    probabilities = maps.probabilities(store.features(photo), torch.from_numpy(tags != ABSENT)).numpy()
+    features, regions, small = store.features(photo), store.regions(photo), store.backbone.spec.tiles > 1
+    probabilities = maps.probabilities(features, torch.from_numpy(tags != ABSENT)).numpy()
     embedding = segmenter.embed(photo.path) if segmenter and (tags == PRESENT).any() else []
+    merged = cache(lambda: choosing.without_halo(regions.masks(features.float().numpy()), features.shape[:2]))
     proposals, rows = [regions.boxes[: settings.weak.regions]], [np.empty((0, 6))]
     for index in np.flatnonzero(tags == PRESENT):
         class_map = (probabilities[..., index] + 1e-30) / (probabilities[..., index].max() + 1e-30)
         if segmenter and settings.segmenter:
-            prompts = choosing.spread_points(class_map, settings.segmenter.points), choosing.blob_boxes(class_map)
-            from_points, from_boxes = (segmenter.prompt(embedding, one, class_map.shape) for one in prompts)
-            boxes, weights = choosing.choose_objects(class_map, from_points, from_boxes)
+            points = choosing.spread_points(class_map, settings.segmenter.points, small)
+            from_points, from_boxes = (
+                segmenter.prompt(embedding, one, class_map.shape) for one in (points, choosing.blob_boxes(class_map))
+            )
+            choice = choosing.choose_objects(class_map, from_points, from_boxes, small)
+            if not small and choosing.is_muddled(class_map, choice):
+                rival = choosing.choose_regions(class_map, merged())
+                choice = rival if choosing.stands_out(rival) else choice
             proposals += [from_boxes.boxes, from_points.boxes]
         else:
-            masks = choosing.without_halo(regions.masks(), class_map.shape)
-            boxes, weights = choosing.choose_regions(class_map, masks)
-            proposals.append(choosing.likeliest(class_map, masks, LIKELY_REGIONS))
-        rows.append(np.column_stack([boxes, np.full(len(boxes), index), weights]))
+            choice = choosing.choose_regions(class_map, merged())
+            proposals.append(choosing.likeliest(class_map, merged(), PROPOSED_REGIONS).boxes)
+        rows.append(np.column_stack([choice.masks.boxes, np.full(len(choice.weights), index), choice.weights]))
     chosen = LabelledBoxes.from_rows(np.concatenate(rows))
     boxes = np.concatenate([chosen.boxes, *reversed(proposals)]).astype(np.float32)
     distinct = ~np.tril(pairwise_iou(boxes, boxes) > SAME_PROPOSAL, -1).any(1)

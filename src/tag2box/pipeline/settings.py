@@ -51,8 +51,8 @@ class Segmenting(Section):
 
     def tiled(self, tiles: int) -> Self:
         """Smaller objects need a finer mask, and come in greater numbers."""
-        side = max(self.side, min(self.side * tiles, SEGMENTER_SIDE))
-        return self.model_copy(update={"side": side, "points": self.points * tiles})
+        side = max(self.side, min(self.side * (tiles + 1) // 64 * 32, SEGMENTER_SIDE))
+        return self.model_copy(update={"side": side, "points": self.points * (2 * tiles - 1)})
 
 
 class Weak(Schedule, Section):

@@ -19,14 +19,21 @@ HALO = 1.0  # in cells: how much wider than its object a blob of a class map is
 MOST_EXAMINED = 300
 
 
+def _most_tiles(data: TrainingSet, settings: Settings) -> int:
+    photo_side = float(np.median([math.sqrt(math.prod(photo.size)) for photo in data.tagged.photos]))
+    return int(np.clip(round(photo_side / settings.side), 1, MOST_TILES))
+
+
+def could_tile(data: TrainingSet, settings: Settings) -> bool:
+    """Whether the choice is open, and the photos have pixels for more than one."""
+    is_open = settings.tiles is None and settings.detector == "grid" and not settings.train_backbone
+    return is_open and _most_tiles(data, settings) > 1
+
+
 def choose_tiles(run: Run, store: FeatureStore, data: TrainingSet, settings: Settings) -> int:
     """As many as the usual object needs, and the photos have pixels for. `store` has the features of one tile."""
-    photo_side = float(np.median([math.sqrt(math.prod(photo.size)) for photo in data.tagged.photos]))
-    most = min(MOST_TILES, round(photo_side / settings.side))
-    if most <= 1:
-        return 1
     cells = float(np.median(_object_sides(run, store, data, settings)))
-    tiles = min(most, math.ceil(WANTED_CELLS / max(cells, WANTED_CELLS / MOST_TILES)))
+    tiles = min(_most_tiles(data, settings), math.ceil(WANTED_CELLS / max(cells, WANTED_CELLS / MOST_TILES)))
     if tiles > 1:
         say(f"The objects are small, so each photo is seen in {tiles} x {tiles} tiles. --set tiles=1 is faster.")
     return tiles

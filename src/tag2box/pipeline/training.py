@@ -31,7 +31,7 @@ from tag2box.pipeline.seeding import train_class_maps
 from tag2box.pipeline.settings import Settings
 from tag2box.pipeline.suspects import question_tags
 from tag2box.pipeline.team import Team, join_team
-from tag2box.pipeline.tiling import choose_tiles
+from tag2box.pipeline.tiling import choose_tiles, could_tile
 from tag2box.pipeline.untagged import worth_tagging
 from tag2box.pipeline.weak_stage import boxes_from_tags, show_class_maps
 from tag2box.progress import say
@@ -87,13 +87,13 @@ def _train(dataset: Dataset, job: Job, appraise: Appraisal | None, team: Team) -
     weak = bool(data.lacks_boxes().any() or untagged)
     run, store = start(job, team, summary, data, _frozen_backbone(settings, weak and on_grid))
     announce_time(team, store, data, settings)
-    whole, (data, held) = data, prepare(run, data, store, settings, regions=weak)
-    if settings.tiles is None and store and not settings.train_backbone and on_grid:
-        settings = settings.model_copy(update={"tiles": choose_tiles(run, store, data, settings)})
-        if settings.tiles != 1:
-            store = open_store(job, team, whole, _frozen_backbone(settings, weak))
+    if store and could_tile(data, settings):
+        tiles = choose_tiles(run, store, prepare(run, data, store, settings)[0], settings)
+        if tiles != 1:
+            settings = settings.model_copy(update={"tiles": tiles})
+            store = open_store(job, team, data, _frozen_backbone(settings, weak))
             announce_time(team, store, data, settings)
-            data, held = prepare(run, whole, store, settings, regions=weak)
+    data, held = prepare(run, data, store, settings, regions=weak)
     trained, held, shown = data.tagged[data.tagged.labelled()], held[held.labelled()], None
     if not on_grid:
         card, model = train_proposal_detector(run, store, cache_folder(job.cache), data.tagged, settings)
@@ -190,8 +190,9 @@ def prepare(
     with run.timed("features"):
         results = run.team.map(attempt, photos, "Features" if store else "Reading images")
     skipped = {photo.name: cause for photo, cause in zip(photos, results, strict=True) if isinstance(cause, str)}
-    for cause in skipped.values():
-        say(f"Skipped: {cause}")
+    for name, cause in skipped.items():
+        if name not in run.metrics["skipped"]:
+            say(f"Skipped: {cause}")
     if len(skipped) == len(photos):
         raise Tag2BoxError(f"None of the images can be read. {results[0]}")
     data = data[np.array([photo.name not in skipped for photo in photos])]

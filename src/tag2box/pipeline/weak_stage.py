@@ -40,8 +40,9 @@ def boxes_from_tags(
 
     def conclude(index: int) -> LabelledBoxes:
         boxes, scores = refiner.score(store.features(tagged.photos[index]), proposals[index])
-        refined = pseudo_boxes(boxes, backed(scores, proposals[index], guesses[index]), tagged.tags[index] == PRESENT)
-        return overrule(refined, data.drawn[index])
+        if settings.segmenter:  # regions come from the same features as the scores, and err in the same ways
+            scores = backed(scores, proposals[index], guesses[index])
+        return overrule(pseudo_boxes(boxes, scores, tagged.tags[index] == PRESENT), data.drawn[index])
 
     with run.timed("pseudo boxes"):
         return data, run.team.map(conclude, range(len(data)), "Pseudo boxes")

@@ -9,6 +9,7 @@ from tag2box.proposals.masks import Masks
 
 WARD, CENTROID, AVERAGE = LINKAGES = range(3)
 MOST_REGIONS = 640
+LEAST_CONTRAST = 0.01  # also of the whole image, which has no outline
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,21 +20,31 @@ class Regions:
     runs: np.ndarray  # (R, 3) int32: the linkage, the first rank, and the rank past the last
     ranks: np.ndarray  # (linkages, rows * columns) int32
 
-    def masks(self) -> Masks:
+    def masks(self, features: np.ndarray) -> Masks:
+        """Firmness is how much the `features` (rows, columns, D) differ across a region's outline."""
         ranks = self.ranks[self.runs[:, 0]]
         inside = (ranks >= self.runs[:, 1:2]) & (ranks < self.runs[:, 2:3])
-        return Masks(self.boxes, inside.view(np.uint8) * np.uint8(255), np.ones(len(inside)))
+        cells, left, right = _neighbours(features)
+        outline = (inside[:, left] != inside[:, right]).astype(np.float32)
+        contrast = outline @ (1 - np.einsum("nd,nd->n", cells[left], cells[right])) / (outline.sum(1) + 1)
+        return Masks(self.boxes, inside.view(np.uint8) * np.uint8(255), contrast.clip(LEAST_CONTRAST, 1))
+
+
+def _neighbours(features: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The cells as unit vectors (N, D), and the two indices of each pair that shares an edge."""
+    rows, columns, _ = features.shape
+    cells = features.reshape(rows * columns, -1)
+    index = np.arange(rows * columns, dtype=np.int32).reshape(rows, columns)
+    left = np.concatenate([index[:, :-1].ravel(), index[:-1].ravel()])
+    right = np.concatenate([index[:, 1:].ravel(), index[1:].ravel()])
+    return cells / np.maximum(np.linalg.norm(cells, axis=1, keepdims=True), 1e-6), left, right
 
 
 def merge_regions(features: np.ndarray) -> Regions:
     """`features` is (rows, columns, D) float32."""
     rows, columns, _ = features.shape
-    cells = features.reshape(rows * columns, -1)
-    cells = cells / np.maximum(np.linalg.norm(cells, axis=1, keepdims=True), 1e-6)
-    index = np.arange(rows * columns, dtype=np.int32).reshape(rows, columns)
-    left = np.concatenate([index[:, :-1].ravel(), index[:-1].ravel()])
-    right = np.concatenate([index[:, 1:].ravel(), index[1:].ravel()])
-    y, x = np.divmod(index.ravel(), columns)
+    cells, left, right = _neighbours(features)
+    y, x = np.divmod(np.arange(rows * columns, dtype=np.int32), columns)
     edges = np.stack([x, y, x + 1, y + 1], 1)
     boxes, runs, ranks = [], [], []
     for linkage in LINKAGES:

@@ -65,7 +65,10 @@ class Segmenter:
 
 
 def _summarise(logits: Tensor, grid: tuple[int, int]) -> Masks:
-    """(M, S, S). A box leaves out the stray specks that a mask often has far from its body."""
+    """(M, S, S). A box leaves out the stray specks that a mask often has far from its body.
+
+    Firmness is the share of a mask that does not hang on the threshold.
+    """
     logits = logits.float().cpu()
     logits = logits[(logits > 0).sum((1, 2)) >= 4]
     pixels, firmness = (logits > 0).float(), (logits > 1).sum((1, 2)) / (logits > -1).sum((1, 2))

@@ -5,17 +5,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from tag2box.boxes import pairwise_iou
+from tag2box.boxes import area, pairwise_iou
 from tag2box.proposals.masks import Masks
 
-INSIDE = 0.5  # the map's value above which a cell counts as the class
+INSIDE, FAINTLY_INSIDE = 0.5, 0.35  # the map's value above which a cell counts as the class, and as a small object
 LEAST_SPACING = 2  # cells between two points
 MOST_BLOBS, LEAST_BLOB = 3, 0.1
-MOST_CHOSEN, MOST_COVERED = 12, 0.5
+MOST_COVERED = 0.5
 SAME_VOTE = 0.7  # the IoU at which two masks' boxes vote for each other
 SCENERY_BORDER = 0.35
 LEAST_FIRM = 0.25  # of the firmest mask. A vaguer one is a smear over a crowd
 PART, WHOLE_GAIN, AS_FIRM = 0.6, 1.2, 0.9
+CLEAR = 0.4  # firmness times purity, of the segmenter's masks
+LARGE, DISTINCT = 0.2, 0.4  # a region's share of the image, and its firmness
+LIKELY_REGIONS = 100
 HALO = 0.25  # in cells: how far a region of features reaches beyond its object
 
 
@@ -23,22 +26,34 @@ HALO = 0.25  # in cells: how far a region of features reaches beyond its object
 class Gain:
     """A mask is worth the class's mass that it newly explains, less `area_cost` a cell.
 
-    That is multiplied by powers of its purity, and of the number of masks that agree with it.
+    That is multiplied by powers of its purity, of the number of masks that agree with it, of its firmness and its area.
     """
 
     area_cost: float
     purity_power: float
     vote_power: float
-    least: float  # of the first mask's gain, for a further one
+    firmness_power: float = 0
+    area_power: float = 0
+    least: float = 0.2  # of the first mask's gain, for a further one
+    most: int = 12
 
 
+FROM_POINTS = Gain(0.2, 0.3, 0.3)
+# Small objects come in crowds, whose masks hold more of the class than any member's, and are vaguer.
+FROM_SMALL = Gain(0.3, 1, 0.3, firmness_power=2, area_power=-0.5, least=0.25, most=24)
 # Regions come in every size, so among them purity tells where to stop.
-FROM_POINTS, FROM_REGIONS = Gain(0.2, 0.3, 0.3, 0.2), Gain(0, 1.5, 0, 0.4)
+FROM_REGIONS = Gain(0, 1.5, 0.2, firmness_power=1, least=0.4)
 
 
-def spread_points(class_map: np.ndarray, most: int) -> np.ndarray:
+@dataclass(frozen=True, eq=False)
+class Choice:
+    masks: Masks
+    weights: np.ndarray  # (N,) how far each is trusted
+
+
+def spread_points(class_map: np.ndarray, most: int, small: bool = False) -> np.ndarray:
     """(N, 2) as fractions of the image: strong cells, each far from those before it."""
-    y, x = np.nonzero(class_map >= INSIDE)
+    y, x = np.nonzero(class_map >= (FAINTLY_INSIDE if small else INSIDE))
     strength = (ndimage.uniform_filter(class_map, 3, mode="constant") * class_map)[y, x]
     cells, distances = np.column_stack([x, y]) + 0.5, np.full(len(x), 1e3)
     points: list[np.ndarray] = []
@@ -72,12 +87,11 @@ def choose_masks(class_map: np.ndarray, masks: Masks, worth: Gain) -> dict[int, 
     areas = cover.sum(1).clip(min=1e-6)
     purity = cover @ values / areas
     open_masks, unexplained = np.ones(len(cover), bool), np.ones_like(values)
-    votes = np.ones(len(cover), int)
-    if worth.vote_power:
-        votes = (pairwise_iou(masks.boxes, masks.boxes) > SAME_VOTE).sum(1)
+    votes = (pairwise_iou(masks.boxes, masks.boxes) > SAME_VOTE).sum(1)
     merit = purity**worth.purity_power * votes**worth.vote_power
+    merit *= masks.firmness**worth.firmness_power * areas**worth.area_power
     gains: dict[int, float] = {}
-    while open_masks.any() and len(gains) < MOST_CHOSEN:
+    while open_masks.any() and len(gains) < worth.most:
         gain = np.where(open_masks, (cover @ (values * unexplained) - worth.area_cost * areas) * merit, -np.inf)
         best = int(gain.argmax())
         if gains and gain[best] < worth.least * max(gains.values()):
@@ -98,15 +112,15 @@ def _without_scenery(class_map: np.ndarray, masks: Masks) -> tuple[np.ndarray, M
     return class_map * (1 - cover[scenery].max(0, initial=0)), masks[~scenery]
 
 
-def choose_objects(class_map: np.ndarray, from_points: Masks, from_boxes: Masks) -> tuple[np.ndarray, np.ndarray]:
-    """Boxes (N, 4), and how far each is trusted (N,).
+def choose_objects(class_map: np.ndarray, from_points: Masks, from_boxes: Masks, small: bool = False) -> Choice:
+    """Among the segmenter's masks.
 
     Masks from points keep neighbours apart, but break up a bicycle. One from a box keeps the bicycle whole, but joins
     a flock. So it replaces those within it only if it explains more than each, and its outline is as firm as theirs.
     """
     cleared, from_points = _without_scenery(class_map, from_points)
     from_points = from_points[from_points.firmness >= LEAST_FIRM * from_points.firmness.max(initial=0)]
-    parts = choose_masks(cleared, from_points, FROM_POINTS)
+    parts = choose_masks(cleared, from_points, FROM_SMALL if small else FROM_POINTS)
     wholes: dict[int, float] = {}
     cover, whole_cover = from_points.shares(), from_boxes.shares()
     gains, whole_gains = (one @ (class_map.ravel() - FROM_POINTS.area_cost) for one in (cover, whole_cover))
@@ -118,22 +132,36 @@ def choose_objects(class_map: np.ndarray, from_points: Masks, from_boxes: Masks)
         firmness = np.average(from_points.firmness[within], weights=gains[within].clip(min=1e-3))
         if whole_gains[whole] > WHOLE_GAIN * gains[within].max() and from_boxes.firmness[whole] > AS_FIRM * firmness:
             wholes[whole] = max([parts.pop(part) for part in within])
-    boxes = np.concatenate([from_boxes.boxes[list(wholes)], from_points.boxes[list(parts)]])
-    return boxes, np.array([*wholes.values(), *parts.values()])
+    return Choice(from_boxes[list(wholes)] + from_points[list(parts)], np.array([*wholes.values(), *parts.values()]))
 
 
 def _share_within(cover: np.ndarray, other: np.ndarray) -> float:
     return float(np.minimum(cover, other).sum() / max(cover.sum(), 1e-6))
 
 
-def choose_regions(class_map: np.ndarray, regions: Masks) -> tuple[np.ndarray, np.ndarray]:
-    """As `choose_objects`, for when there is no segmenter."""
+def choose_regions(class_map: np.ndarray, regions: Masks) -> Choice:
+    """Among the merged regions, which need no segmenter."""
+    regions = likeliest(class_map, regions, LIKELY_REGIONS, FROM_REGIONS.purity_power)
     chosen = choose_masks(class_map, regions, FROM_REGIONS)
-    return regions.boxes[list(chosen)], np.array([*chosen.values()])
+    return Choice(regions[list(chosen)], np.array([*chosen.values()]))
 
 
-def likeliest(class_map: np.ndarray, masks: Masks, count: int) -> np.ndarray:
-    """The boxes of the masks that hold much of the class and little else."""
+def is_muddled(class_map: np.ndarray, choice: Choice) -> bool:
+    """Whether the masks are vague or stray from the map, as on a laid table or a sofa that people sit on."""
+    if not len(choice.weights):
+        return True
+    union = choice.masks.shares().max(0)
+    return bool(choice.masks.firmness[choice.weights.argmax()] * (union @ class_map.ravel()) < CLEAR * union.sum())
+
+
+def stands_out(regions: Choice) -> bool:
+    """Whether the best is large enough for its coarse outline not to matter, and distinct, which a crowd's is not."""
+    best = regions.weights.argmax()
+    return bool(area(regions.masks.boxes[best]) > LARGE and regions.masks.firmness[best] > DISTINCT)
+
+
+def likeliest(class_map: np.ndarray, masks: Masks, count: int, purity_power: float = 3) -> Masks:
+    """Those that hold much of the class and little else."""
     cover = masks.shares()
     mass = cover @ class_map.ravel()
-    return masks.boxes[np.argsort(-mass * (mass / cover.sum(1).clip(min=1e-6)) ** 3, kind="stable")[:count]]
+    return masks[np.argsort(-mass * (mass / cover.sum(1).clip(min=1e-6)) ** purity_power, kind="stable")[:count]]
