@@ -65,7 +65,8 @@ def as_command(verb, given, named):
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{verb} failed")
-    return f"{time.monotonic() - start:.1f} s, {usage.ru_maxrss / (1e9 if sys.platform == 'darwin' else 1e6):.2f} GB"
+    peak = usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+    return f"{time.monotonic() - start:.1f} s, {usage.ru_utime + usage.ru_stime:.1f} s of processor time, {peak:.2f} GB"
 
 
 def as_call(verb, given, named):

@@ -89,8 +89,10 @@ def main():
     if options.write:
         return write(samples, options.out)
     scored = [s for s in test.samples if s.tags or options.condition != "per-class"][:: options.every]
-    if options.condition in ("even", "distant"):
-        scored = cut(test, options.condition, options.n // options.every, options.out / "sheets")
+    if options.condition == "even":
+        scored = cut(test, "even", 0, None)[:: options.every]
+    if options.condition == "distant":
+        scored = cut(test, "distant", options.n // options.every, options.out / "sheets")
     parts = [options.condition, options.classes or "all", options.n, options.recipe, options.labels, *options.set]
     name = "-".join(map(str, parts)).replace("/", "-")
     result = train_and_score(options, replace(data, samples=samples), scored, name, options.labels, seed=0)

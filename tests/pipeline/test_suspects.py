@@ -35,7 +35,7 @@ def test_bad_tags_are_listed_and_teach_no_lie(tmp_path, garbled, small, monkeypa
         return real(run, store, data, labels, *others)
 
     monkeypatch.setattr(training, "train_grid_detector", spy)
-    changes = small | {"hold_out": 0, "weak.steps": 4, "grid.steps": 4}
+    changes = small | {"hold_out": 0, "class_maps.steps": None, "weak.steps": 4, "grid.steps": 4}
     run = tag2box.train(folder, tmp_path / "run", recipe="quick", missing_tags=missing_tags, set=changes)
     listed = {(one["image"], one["tag"], one["seems"]) for one in run.metrics["suspect_tags"]["likeliest"]}
     assert {(name, "blue", "wrong") for name in gained} <= listed

@@ -22,7 +22,7 @@ from tag2box.pipeline.run import Run
 from tag2box.pipeline.sampling import plan_batches
 from tag2box.pipeline.settings import Schedule, Settings
 from tag2box.weak import choosing
-from tag2box.weak.class_maps import ClassMaps, border_loss, image_logits, tag_loss
+from tag2box.weak.class_maps import FEW_CLASSES, ClassMaps, border_loss, image_logits, tag_loss
 
 if TYPE_CHECKING:
     from tag2box.proposals.segmenter import Segmenter
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 MAPS_STAGE, MASKS_STAGE = "class maps", "masks"
 SAMPLED_CELLS, SAMPLED_BORDER = 256, 48
 FLOOR_IMAGES = 256
+LEAST_PEAK_STEPS = 600  # since a step teaches only a few cells
 MASKS_VERSION = 3  # raise it with any change to the code that alters an entry
 PROPOSED_REGIONS = 40  # for each tag, when there is no segmenter
 SAME_PROPOSAL = 0.9
@@ -63,6 +64,8 @@ def train_class_maps(run: Run, store: FeatureStore, data: TaggedPhotos, schedule
         tags = torch.from_numpy(data.tags[batch.images]).to(device)
         return {"tags": tag_loss(pooled, tags), "border": border_loss(logits[:, count:])}
 
+    if len(data.classes) <= FEW_CLASSES and not schedule.steps:
+        schedule = schedule.model_copy(update={"steps": max(LEAST_PEAK_STEPS, schedule.count_steps(len(data)))})
     fit(run, stage, model, plan_batches(data, schedule, run.rng(MAPS_STAGE)), loss, schedule)
     few = data[np.sort(run.rng("floor").permutation(len(data))[:FLOOR_IMAGES])]
     model.cpu().lower_floor(map(store.features, few.photos), torch.from_numpy(few.tags == ABSENT))

@@ -13,6 +13,7 @@ from tag2box.weak.pooling import box_means
 
 CENTRING = 0.4  # the share of an image's mean logit that is taken off, since every cell knows of the whole scene
 SIZE_FLOOR = 0.01
+FEW_CLASSES, PEAK_CELLS = 4, 6
 BORDER_WEIGHT = 1.0
 FLOOR_SHARE = 0.75  # of an image's cells lie below its floor
 GLOWING, DARK = -2.0, -3.0  # floors, as logits against the background
@@ -63,10 +64,14 @@ class ClassMaps(nn.Module):
 
 
 def image_logits(logits: Tensor, sampled_share: float) -> Tensor:
-    """Normalised global weighted pooling with a focal size penalty (Araslanov and Roth, 2020): -> (B, C).
+    """From the logits of `sampled_share` of each image's cells: -> (B, C).
 
-    The logits are those of `sampled_share` of the image's cells.
+    Many classes get normalised global weighted pooling with a focal size penalty (Araslanov and Roth, 2020), under
+    which they keep each other's maps narrow. A few would spread over their usual surroundings, so only peaks count.
     """
+    if logits.shape[2] - 1 <= FEW_CLASSES:
+        count = min(max(1, round(PEAK_CELLS * sampled_share)), logits.shape[1])
+        return (logits[..., :-1] - logits[..., -1:]).topk(count, 1).values.mean(1)
     by_class = logits.mT.contiguous()
     shares = by_class.softmax(1)[:, :-1]
     pooled = (shares * by_class[:, :-1]).sum(2) / (sampled_share + shares.sum(2))
