@@ -21,6 +21,7 @@ from tag2box.pipeline.loop import Batch, fit
 from tag2box.pipeline.run import Run
 from tag2box.pipeline.sampling import plan_batches
 from tag2box.pipeline.settings import Schedule, Settings
+from tag2box.proposals.trimming import coarse_colours, trimmed_boxes
 from tag2box.weak import choosing
 from tag2box.weak.class_maps import FEW_CLASSES, ClassMaps, border_loss, image_logits, tag_loss
 
@@ -84,6 +85,7 @@ def _seed_image(
     probabilities = maps.probabilities(features, torch.from_numpy(tags != ABSENT)).numpy()
     embedding = segmenter.embed(photo.path) if segmenter and (tags == PRESENT).any() else []
     merged = cache(lambda: choosing.without_halo(regions.masks(features.float().numpy()), features.shape[:2]))
+    colours = cache(lambda: coarse_colours(photo.path, features.shape[:2]))
     proposals, rows = [regions.boxes[: settings.weak.regions]], [np.empty((0, 6))]
     for index in np.flatnonzero(tags == PRESENT):
         class_map = (probabilities[..., index] + 1e-30) / (probabilities[..., index].max() + 1e-30)
@@ -96,11 +98,13 @@ def _seed_image(
             if not small and choosing.is_muddled(class_map, choice):
                 rival = choosing.choose_regions(class_map, merged())
                 choice = rival if choosing.stands_out(rival) else choice
+            found = choice.masks.boxes
             proposals += [from_boxes.boxes, from_points.boxes]
         else:
             choice = choosing.choose_regions(class_map, merged())
+            found = trimmed_boxes(choice.masks, colours())
             proposals.append(choosing.likeliest(class_map, merged(), PROPOSED_REGIONS).boxes)
-        rows.append(np.column_stack([choice.masks.boxes, np.full(len(choice.weights), index), choice.weights]))
+        rows.append(np.column_stack([found, np.full(len(found), index), choice.weights]))
     chosen = LabelledBoxes.from_rows(np.concatenate(rows))
     boxes = np.concatenate([chosen.boxes, *reversed(proposals)]).astype(np.float32)
     distinct = ~np.tril(pairwise_iou(boxes, boxes) > SAME_PROPOSAL, -1).any(1)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+SPECKS = 0.003  # the share of a mask that may lie beyond each edge of its box
+
 
 @dataclass(frozen=True, eq=False)
 class Masks:
@@ -20,3 +22,15 @@ class Masks:
     def shares(self) -> np.ndarray:
         """The cover from 0 to 1."""
         return self.cover.astype(np.float32) / 255
+
+
+def body_boxes(by_column: np.ndarray, by_row: np.ndarray) -> np.ndarray:
+    """From masks' pixel counts (M, columns) and (M, rows), their boxes (M, 4) as fractions.
+
+    A box leaves out the stray specks that a mask often has far from its body.
+    """
+    edges = []
+    for profile in (by_column, by_row):
+        share = profile.cumsum(1) / profile.sum(1, keepdims=True)
+        edges.append(np.stack([(share <= SPECKS).sum(1), (share < 1 - SPECKS).sum(1) + 1], 1) / profile.shape[1])
+    return np.stack(edges, 2).reshape(-1, 4).astype(np.float32)

@@ -16,7 +16,7 @@ from tag2box.compute import MatrixAttention, fast_dtype, make_fast
 from tag2box.data.images import ImageLike, load_image
 from tag2box.errors import Tag2BoxError
 from tag2box.proposals.image_encoder import ImageEncoder
-from tag2box.proposals.masks import Masks
+from tag2box.proposals.masks import Masks, body_boxes
 
 PROMPTS_AT_ONCE = 8
 
@@ -65,16 +65,10 @@ class Segmenter:
 
 
 def _summarise(logits: Tensor, grid: tuple[int, int]) -> Masks:
-    """(M, S, S). A box leaves out the stray specks that a mask often has far from its body.
-
-    Firmness is the share of a mask that does not hang on the threshold.
-    """
+    """(M, S, S). Firmness is the share of a mask that does not hang on the threshold."""
     logits = logits.float().cpu()
     logits = logits[(logits > 0).sum((1, 2)) >= 4]
     pixels, firmness = (logits > 0).float(), (logits > 1).sum((1, 2)) / (logits > -1).sum((1, 2))
-    edges = []
-    for profile in (pixels.sum(1), pixels.sum(2)):
-        share = profile.cumsum(1) / profile.sum(1, keepdim=True)
-        edges.append(torch.stack([(share <= 0.003).sum(1), (share < 0.997).sum(1) + 1], 1) / profile.shape[1])
+    boxes = body_boxes(pixels.sum(1).numpy(), pixels.sum(2).numpy())
     cover = F.interpolate(pixels[:, None], grid, mode="area").flatten(1)
-    return Masks(torch.stack(edges, 2).flatten(1).numpy(), (255 * cover).round().byte().numpy(), firmness.numpy())
+    return Masks(boxes, (255 * cover).round().byte().numpy(), firmness.numpy())
