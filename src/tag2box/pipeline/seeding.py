@@ -50,6 +50,7 @@ def train_class_maps(run: Run, store: FeatureStore, data: TaggedPhotos, schedule
     run, device, model = replace(run, seed=0), run.team.device, ClassMaps(store.channels, len(data.classes))
     tiles = store.backbone.spec.tiles
     stage, count = MAPS_STAGE if tiles == 1 else f"tiled {MAPS_STAGE}", SAMPLED_CELLS * tiles**2
+    share = min(1, count * (store.stride / store.sizing.side) ** 2)
 
     def sample(batch: Batch, place: int) -> Tensor:
         features, rng = store.features(data.photos[batch.whole[place]]), batch.rng(place)
@@ -61,7 +62,7 @@ def train_class_maps(run: Run, store: FeatureStore, data: TaggedPhotos, schedule
     def loss(batch: Batch) -> dict[str, Tensor]:
         cells = torch.stack([sample(batch, place) for place in batch.places]).to(device, fast_dtype(device))
         logits = model(cells, cells[:, :count].mean(1, keepdim=True))
-        pooled = image_logits(logits[:, :count], min(1, count * (store.stride / store.sizing.side) ** 2))
+        pooled = image_logits(logits[:, :count], share, batch.progress)
         tags = torch.from_numpy(data.tags[batch.images]).to(device)
         return {"tags": tag_loss(pooled, tags), "border": border_loss(logits[:, count:])}
 

@@ -14,6 +14,7 @@ from tag2box.weak.pooling import box_means
 CENTRING = 0.4  # the share of an image's mean logit that is taken off, since every cell knows of the whole scene
 SIZE_FLOOR = 0.01
 FEW_CLASSES, PEAK_CELLS = 4, 6
+MEAN_SHARE = 0.05  # of the training, at its start, in which a few classes pool all cells
 BORDER_WEIGHT = 1.0
 FLOOR_SHARE = 0.75  # of an image's cells lie below its floor
 GLOWING, DARK = -2.0, -3.0  # floors, as logits against the background
@@ -63,14 +64,17 @@ class ClassMaps(nn.Module):
         return self(cells, cells.mean(1, keepdim=True))
 
 
-def image_logits(logits: Tensor, sampled_share: float) -> Tensor:
+def image_logits(logits: Tensor, sampled_share: float, progress: float = 1) -> Tensor:
     """From the logits of `sampled_share` of each image's cells: -> (B, C).
 
     Many classes get normalised global weighted pooling with a focal size penalty (Araslanov and Roth, 2020), under
     which they keep each other's maps narrow. A few would spread over their usual surroundings, so only peaks count.
+    Early in training (by `progress`) all cells count: through `CENTRING`, peaks that start on the background would
+    learn to rise by darkening the object.
     """
     if logits.shape[2] - 1 <= FEW_CLASSES:
-        count = min(max(1, round(PEAK_CELLS * sampled_share)), logits.shape[1])
+        peaks = min(max(1, round(PEAK_CELLS * sampled_share)), logits.shape[1])
+        count = logits.shape[1] if progress < MEAN_SHARE else peaks
         return (logits[..., :-1] - logits[..., -1:]).topk(count, 1).values.mean(1)
     by_class = logits.mT.contiguous()
     shares = by_class.softmax(1)[:, :-1]
