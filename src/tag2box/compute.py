@@ -40,12 +40,18 @@ def fast_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def multiplies_bytes(device: torch.device) -> bool:
+    """Whether it has a product of bytes at twice the rate of its `fast_dtype`, or more."""
+    is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return device.type == "cpu" and is_x86 and torch.backends.mkldnn.is_available()
+
+
 def make_fast(network: nn.Module, device: torch.device) -> None:
     """Give a frozen network the device's fastest arithmetic, in place. It cannot be trained or saved afterwards."""
-    if device.type == "cpu" and fast_dtype(device) == torch.bfloat16:  # these all multiply bytes at twice that rate
-        from tag2box.kernels import quantise_linears  # numba is slow to import
+    if multiplies_bytes(device):
+        from tag2box.kernels import Avx2Linear, Int8Linear, quantise_linears  # numba is slow to import
 
-        quantise_linears(network)
+        quantise_linears(network, Int8Linear if fast_dtype(device) == torch.bfloat16 else Avx2Linear)
     network.to(device, fast_dtype(device))
 
 

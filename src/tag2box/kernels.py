@@ -1,7 +1,9 @@
-"""Faster arithmetic for frozen transformers on a CPU with bfloat16 units: 8-bit linear layers, and softmax.
+"""Faster arithmetic for frozen transformers on x86 processors: 8-bit linear layers, and softmax in bfloat16.
 
 NumPy has no bfloat16, so the loops see its bits: the upper half of a float32's.
 """
+
+from collections.abc import Callable
 
 import numba
 import numpy as np
@@ -75,16 +77,21 @@ def softmax_(logits: Tensor) -> Tensor:
     return logits
 
 
+def _rounded(linear: nn.Linear, largest: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The weights as whole numbers up to `largest`, each output's step, and the bias."""
+    weight = linear.weight.detach().float()
+    steps = weight.abs().amax(1).clamp(min=1e-30) / largest
+    bias = torch.zeros_like(steps) if linear.bias is None else linear.bias.detach().float()
+    return (weight / steps[:, None]).round().to(torch.int8), steps, bias
+
+
 class Int8Linear(nn.Module):
     """A linear layer for bfloat16 tokens. Each token and each output has its own scale, so nothing is calibrated."""
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
-        weight = linear.weight.detach().float()
-        steps = weight.abs().amax(1).clamp(min=1e-30) / 127
-        self.whole = (weight / steps[:, None]).round().to(torch.int8).T.contiguous()
-        self.steps = steps.numpy()
-        self.offsets = np.zeros_like(self.steps) if linear.bias is None else linear.bias.detach().float().numpy()
+        whole, steps, bias = _rounded(linear, 127)
+        self.whole, self.steps, self.offsets = whole.T.contiguous(), steps.numpy(), bias.numpy()
 
     def forward(self, tokens: Tensor) -> Tensor:
         inputs = _bits(tokens.contiguous())
@@ -95,9 +102,27 @@ class Int8Linear(nn.Module):
         return outputs
 
 
-def quantise_linears(network: nn.Module) -> None:
+class Avx2Linear(nn.Module):
+    """The same for float32 tokens. AVX2 adds pairs of products in 16 bits, so the weights get only seven."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        whole, self.steps, self.offsets = _rounded(linear, 63)
+        self.packed, self.zeros = torch.ops.onednn.qlinear_prepack(whole, None), torch.zeros(len(whole)).long()
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        rows = tokens.flatten(0, -2)
+        steps = torch.maximum(rows.amax(1, True), -rows.amin(1, True)).clamp(min=1e-30) / 127
+        whole = (rows / steps).add_(128.5).to(torch.uint8)
+        sums = torch.ops.onednn.qlinear_pointwise(
+            whole, 1.0, 128, self.packed, self.steps, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        return torch.addcmul(self.offsets, sums, steps, out=sums).unflatten(0, tokens.shape[:-1])
+
+
+def quantise_linears(network: nn.Module, quantised: Callable[[nn.Linear], nn.Module]) -> None:
     """Replace the wide linear layers in place."""
     for parent in list(network.modules()):
         for name, layer in parent.named_children():
             if isinstance(layer, nn.Linear) and min(layer.weight.shape) >= LEAST_WIDTH:
-                setattr(parent, name, Int8Linear(layer))
+                setattr(parent, name, quantised(layer))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from tag2box.backbones.extractors import Backbone
-from tag2box.compute import MatrixAttention, fast_dtype, make_fast
+from tag2box.compute import MatrixAttention, fast_dtype, make_fast, multiplies_bytes
 from tag2box.data.images import load_image
 from tag2box.data.tagged import Photo
 from tag2box.pipeline.cache import Arrays, Shelf
@@ -31,7 +31,7 @@ class FeatureStore:
         self.device, self.cache = device, cache
         self._fast = deepcopy(self.backbone)
         make_fast(self._fast, device)
-        arithmetic = f"{device.type} {fast_dtype(device)}"
+        arithmetic = f"{device.type} {fast_dtype(device)}" + " int8" * multiplies_bytes(device)
         self._features = Shelf(
             cache,
             "features",
