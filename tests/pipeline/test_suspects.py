@@ -57,6 +57,14 @@ def test_no_tag_is_doubted_where_the_maps_cannot_tell():
     assert like[:100, 0].min() > 0.6 > 0.4 > like[100:, 0].max()
 
 
+def test_many_missing_tags_do_not_hide_themselves():
+    rng = np.random.default_rng(0)
+    present, tags = np.arange(1000) < 550, (np.arange(1000) < 250).astype(np.int8)
+    like = likeness((rng.normal(size=1000) + 7 * present)[:, None], tags[:, None])[:, 0]
+    assert (like[250:550] > 0.7).mean() > 0.9
+    assert not (like[550:] > 0.7).any()
+
+
 def test_label_boxes_an_untagged_class_only_if_tags_may_be_missing(tmp_path, garbled, run):
     folder, lost, _ = garbled
 

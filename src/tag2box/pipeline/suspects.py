@@ -24,7 +24,8 @@ def likeness(logits: np.ndarray, tags: np.ndarray) -> np.ndarray:
         without, tagged = values[states == ABSENT], values[states == PRESENT]
         if min(len(without), len(tagged)) >= LEAST_IMAGES:
             low, high = np.median(without), np.median(tagged)
-            if high - low > LEAST_GAP * np.median(abs(without - low)):
+            usual = without[without <= low + MISSING * abs(high - low)]  # the missing tags would widen the spread
+            if high - low > LEAST_GAP * np.median(abs(usual - np.median(usual))):
                 scaled[:, index] = (values - low) / (high - low)
     return scaled
 
