@@ -4,44 +4,42 @@ The overlap functions take NumPy arrays or torch tensors alike, without importin
 """
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-
-Array = TypeVar("Array", bound=Any)
 
 EPSILON = 1e-9
 
 
-def area(boxes: Array) -> Array:
+def area[Array: Any](boxes: Array) -> Array:
     """(..., 4) -> (...)."""
     return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
 
 
-def intersection(a: Array, b: Array) -> Array:
+def intersection[Array: Any](a: Array, b: Array) -> Array:
     """Shared area, box by box: (..., 4), (..., 4) -> (...)."""
     width = a[..., 2].clip(max=b[..., 2]) - a[..., 0].clip(min=b[..., 0])
     height = a[..., 3].clip(max=b[..., 3]) - a[..., 1].clip(min=b[..., 1])
     return width.clip(min=0) * height.clip(min=0)
 
 
-def iou(a: Array, b: Array) -> Array:
+def iou[Array: Any](a: Array, b: Array) -> Array:
     """Intersection over union, box by box: (..., 4), (..., 4) -> (...). It is 0 for boxes without area."""
     shared = intersection(a, b)
     return shared / (area(a) + area(b) - shared).clip(min=EPSILON)
 
 
-def pairwise_iou(a: Array, b: Array) -> Array:
+def pairwise_iou[Array: Any](a: Array, b: Array) -> Array:
     """(..., N, 4), (..., M, 4) -> (..., N, M)."""
     return iou(a[..., :, None, :], b[..., None, :, :])
 
 
-def pairwise_inside(a: Array, b: Array) -> Array:
+def pairwise_inside[Array: Any](a: Array, b: Array) -> Array:
     """The share of each box of `a` that lies in each box of `b`: (..., N, 4), (..., M, 4) -> (..., N, M)."""
     return intersection(a[..., :, None, :], b[..., None, :, :]) / area(a)[..., None].clip(min=EPSILON)
 
 
-def mirror(boxes: Array) -> Array:
+def mirror[Array: Any](boxes: Array) -> Array:
     """Left to right, for boxes (..., 4) as fractions of the image."""
     mirrored = boxes[..., [2, 1, 0, 3]]
     mirrored[..., ::2] = 1 - mirrored[..., ::2]
@@ -62,7 +60,7 @@ class LabelledBoxes:
     weights: np.ndarray  # (N,) float32: how far each box is trusted. At 0 it is only kept from counting as background
 
     @classmethod
-    def from_rows(cls, rows: np.ndarray) -> "LabelledBoxes":
+    def from_rows(cls, rows: np.ndarray) -> LabelledBoxes:
         rows = np.asarray(rows, np.float32).reshape(-1, 6)
         return cls(rows[:, :4], rows[:, 4].astype(np.int64), rows[:, 5])
 

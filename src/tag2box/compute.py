@@ -7,16 +7,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from tag2box.errors import Tag2BoxError
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4  # from <malloc.h>
 MOST_WORKERS = 8  # beyond this, threads mostly wait for the interpreter lock
@@ -119,7 +116,7 @@ class FloatDepthwise(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def map_images(work: Callable[[T], R], items: Iterable[T], device: torch.device) -> Iterator[R]:
+def map_images[T, R](work: Callable[[T], R], items: Iterable[T], device: torch.device) -> Iterator[R]:
     """Stream `work(item)` in order and without gradients.
 
     On a CPU each core takes whole images, which is faster than splitting every operation between the cores.

@@ -44,7 +44,7 @@ class Detections:
     def __len__(self) -> int:
         return len(self.confidence)
 
-    def __getitem__(self, index: Any) -> "Detections":
+    def __getitem__(self, index: Any) -> Detections:
         """Filter by a boolean mask, indices or a slice."""
         keep = np.atleast_1d(np.arange(len(self))[index])
         return replace(self, xyxy=self.xyxy[keep], confidence=self.confidence[keep], class_id=self.class_id[keep])

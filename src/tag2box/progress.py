@@ -5,9 +5,6 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
-from typing import TypeVar
-
-T = TypeVar("T")
 
 LOG_INTERVAL_SECONDS = 30
 
@@ -27,7 +24,7 @@ def say(message: str) -> None:
         print(message, file=sys.stderr, flush=True)
 
 
-def track(items: Iterable[T], description: str, total: int | None) -> Iterator[T]:
+def track[T](items: Iterable[T], description: str, total: int | None) -> Iterator[T]:
     """Yield `items` behind a bar with the time remaining. A log file gets a plain line now and then instead."""
     if _is_speaker() and sys.stderr.isatty():
         from rich.console import Console

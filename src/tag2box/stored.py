@@ -31,7 +31,7 @@ class Card:
         return {METADATA_KEY: json.dumps({"format": MODEL_FORMAT} | asdict(self))}
 
     @classmethod
-    def from_metadata(cls, metadata: dict[str, str] | None, path: Path) -> "Card":
+    def from_metadata(cls, metadata: dict[str, str] | None, path: Path) -> Card:
         try:
             fields = json.loads((metadata or {})[METADATA_KEY])
             require_format(path, fields.pop("format"), MODEL_FORMAT)

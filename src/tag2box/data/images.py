@@ -117,7 +117,7 @@ def _refusing(source: object) -> Iterator[None]:
         raise UnreadableImage(source, "it is not an image in a known format") from None
     except Image.DecompressionBombError:
         raise UnreadableImage(source, f"it has more than the limit of {MAX_PIXELS:,} pixels") from None
-    except (Tag2BoxError, MemoryError):
+    except Tag2BoxError, MemoryError:
         raise
     except Exception as error:  # Decoders report damage with many types of exception.
         raise UnreadableImage(source, getattr(error, "strerror", None) or str(error) or "it is damaged") from error

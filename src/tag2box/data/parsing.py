@@ -98,7 +98,7 @@ def number(value: Any, what: str, where: object) -> float:
     try:
         if math.isfinite(result := float(value)):
             return result
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         pass
     shown = "missing" if value is None or value == "" else f"{value!r:.60}"
     raise Tag2BoxError(f"{where}: {what} is {shown}, where a number such as 12.5 is needed. Correct it.")

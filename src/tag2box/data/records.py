@@ -74,7 +74,7 @@ class Reading:
             entry = replace(entry, splits=frozenset(filter(None, named)))
         self.entries.append(entry)
 
-    def add_named(self, tree: Tree, file: str, entries: Sequence[Entry]) -> "Reading":
+    def add_named(self, tree: Tree, file: str, entries: Sequence[Entry]) -> Reading:
         """Add entries whose images are named as `file` writes them."""
         images = tree.match({entry.image: entry.where for entry in entries}, file)
         split = splits.of_file(file)

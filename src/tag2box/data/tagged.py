@@ -23,7 +23,7 @@ class Photo:
     group: str | None = None
 
     @classmethod
-    def of(cls, sample: Sample) -> "Photo":
+    def of(cls, sample: Sample) -> Photo:
         return cls(sample.name, sample.path, (sample.width, sample.height), file_digest(sample.path), sample.group)
 
 
@@ -34,7 +34,7 @@ class TaggedPhotos:
     tags: np.ndarray  # (N, C) int8: PRESENT, ABSENT or UNKNOWN
 
     @classmethod
-    def of(cls, samples: Sequence[Sample], classes: Sequence[str]) -> "TaggedPhotos":
+    def of(cls, samples: Sequence[Sample], classes: Sequence[str]) -> TaggedPhotos:
         tags = [[_state(sample, name) for name in classes] for sample in samples]
         return cls(tuple(classes), tuple(map(Photo.of, samples)), np.array(tags, np.int8).reshape(-1, len(classes)))
 
@@ -49,7 +49,7 @@ class TaggedPhotos:
         """(N, C + 1) bool: the classes that are present, and whether the image is empty."""
         return np.column_stack([self.tags == PRESENT, (self.tags == ABSENT).all(1)])
 
-    def __getitem__(self, index: np.ndarray) -> "TaggedPhotos":
+    def __getitem__(self, index: np.ndarray) -> TaggedPhotos:
         """Select by a boolean mask or by indices."""
         return TaggedPhotos(self.classes, tuple(self.photos[i] for i in np.arange(len(self))[index]), self.tags[index])
 
@@ -62,11 +62,11 @@ class TrainingSet:
     drawn: tuple[LabelledBoxes, ...]
 
     @classmethod
-    def of(cls, samples: Sequence[Sample], classes: Sequence[str]) -> "TrainingSet":
+    def of(cls, samples: Sequence[Sample], classes: Sequence[str]) -> TrainingSet:
         return cls(TaggedPhotos.of(samples, classes), tuple(_drawn(sample, classes) for sample in samples))
 
     @classmethod
-    def for_model(cls, dataset: Dataset, classes: Sequence[str]) -> "TrainingSet":
+    def for_model(cls, dataset: Dataset, classes: Sequence[str]) -> TrainingSet:
         """For a trained model's classes. Photos whose labels never name a class say nothing about it."""
         unnamed = frozenset(classes) - set(dataset.classes)
         return cls.of([replace(sample, unknown=sample.unknown | unnamed) for sample in dataset.samples], classes)
@@ -74,11 +74,11 @@ class TrainingSet:
     def __len__(self) -> int:
         return len(self.drawn)
 
-    def __add__(self, other: "TrainingSet") -> "TrainingSet":
+    def __add__(self, other: TrainingSet) -> TrainingSet:
         photos, tags = self.tagged.photos + other.tagged.photos, np.concatenate([self.tagged.tags, other.tagged.tags])
         return TrainingSet(TaggedPhotos(self.tagged.classes, photos, tags), self.drawn + other.drawn)
 
-    def __getitem__(self, index: np.ndarray) -> "TrainingSet":
+    def __getitem__(self, index: np.ndarray) -> TrainingSet:
         return TrainingSet(self.tagged[index], tuple(self.drawn[i] for i in np.arange(len(self))[index]))
 
     def boxed(self) -> np.ndarray:

@@ -68,7 +68,7 @@ def evaluate(
         from tag2box.report.gallery import Seen
         from tag2box.report.page import write_report
 
-        results_seen = list(map(Seen, seen, found))
+        results_seen = list(map(Seen, seen, found, strict=True))
         thresholds = {name: float(detector.thresholds[detector.classes.index(name)]) for name in classes}
         accuracy = box_accuracy(results_seen, evaluation, thresholds)
         write_json(out / "scores.json", evaluation.to_json() | {"mistakes": accuracy.mistakes})

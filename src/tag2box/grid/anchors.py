@@ -1,15 +1,17 @@
 """Anchors by k-means under IoU, in pixels. Needs no torch."""
 
+from typing import Any
+
 import numpy as np
 
-from tag2box.boxes import EPSILON, Array
+from tag2box.boxes import EPSILON
 
 MOST_FITTED = 20_000  # a larger set is sampled, which moves the mean IoU by 0.001 or less (benchmarks/anchors.py)
 MEDOID_CANDIDATES = 64
 RESTARTS, ROUNDS = 8, 40
 
 
-def shape_iou(a: Array, b: Array) -> Array:
+def shape_iou[Array: Any](a: Array, b: Array) -> Array:
     """The IoU of boxes centred on one point: widths and heights (N, 2), (M, 2) -> (N, M)."""
     shared = a[:, None, 0].clip(max=b[:, 0]) * a[:, None, 1].clip(max=b[:, 1])
     return shared / (a[:, None, 0] * a[:, None, 1] + b[:, 0] * b[:, 1] - shared).clip(min=EPSILON)

@@ -63,7 +63,8 @@ def review_run(
         return index, doubts, np.asarray(look).ravel().astype(np.float32)
 
     indices = np.union1d(wanted, np.flatnonzero(data.precious()))
-    examined = list(filter(None, track(map_images(examine, indices, device), "Looking for doubt", len(indices))))
+    results = map_images(examine, indices.tolist(), device)
+    examined = list(filter(None, track(results, "Looking for doubt", len(indices))))
     if not examined:
         raise Tag2BoxError(f"None of the images of {dataset.root} can be read. Replace them.")
     indices, doubts, looks = map(np.array, zip(*examined, strict=True))

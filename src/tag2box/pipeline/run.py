@@ -66,7 +66,7 @@ class Run:
             try:
                 with safe_open(self._path(name), "pt") as file:
                     return {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
-            except (FileNotFoundError, SafetensorError):  # a power cut can empty a file, which is then made again
+            except FileNotFoundError, SafetensorError:  # a power cut can empty a file, which is then made again
                 return None
 
         return self.team.from_leader(read)
@@ -74,7 +74,7 @@ class Run:
     def results(self) -> dict[str, Any]:
         return self.metrics | {"seconds": self.seconds, "curves": self.curves}
 
-    def finish(self) -> "Finished":
+    def finish(self) -> Finished:
         """The metrics file marks the run as finished, after which its stages are of no use."""
         metrics = self.results()
         if self.team.leads:
@@ -93,7 +93,7 @@ class Finished:
     metrics: dict[str, Any]
 
     @classmethod
-    def read(cls, folder: Path) -> "Finished":
+    def read(cls, folder: Path) -> Finished:
         return cls(folder, json.loads((folder / METRICS_FILE).read_bytes()))
 
     def __fspath__(self) -> str:

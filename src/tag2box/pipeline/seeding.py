@@ -77,7 +77,7 @@ def train_class_maps(run: Run, store: FeatureStore, data: TaggedPhotos, schedule
 def _seed_image(
     store: FeatureStore,
     maps: ClassMaps,
-    segmenter: "Segmenter | None",
+    segmenter: Segmenter | None,
     settings: Settings,
     photo: Photo,
     tags: np.ndarray,
@@ -118,7 +118,7 @@ def find_seeds(run: Run, store: FeatureStore, maps: ClassMaps, data: TaggedPhoto
     settings = settings.model_copy(update={"segmenter": how})
 
     @cache
-    def segmenter() -> "Segmenter | None":
+    def segmenter() -> Segmenter | None:
         if not how:
             return None
         from tag2box.proposals.segmenter import Segmenter  # transformers takes seconds to import

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed
@@ -14,9 +14,6 @@ from torch import distributed
 from tag2box.compute import choose_device, map_images
 from tag2box.errors import Tag2BoxError
 from tag2box.progress import is_under_torchrun, track
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -30,7 +27,7 @@ class Team:
         """Only the leader reads and writes the run folder."""
         return self.rank == 0
 
-    def from_leader(self, work: Callable[[], R]) -> R:
+    def from_leader[R](self, work: Callable[[], R]) -> R:
         """Run `work` in the leader, and give everyone its result or its complaint."""
         if self.size == 1:
             return work()
@@ -45,7 +42,7 @@ class Team:
             raise outcome[0]
         return outcome[0]
 
-    def map(self, work: Callable[[T], R], items: Sequence[T], description: str | None = None) -> list[R]:
+    def map[T, R](self, work: Callable[[T], R], items: Sequence[T], description: str | None = None) -> list[R]:
         """Share the items out among processes and cores. Everyone gets every result, in order."""
         mine = items[self.rank :: self.size]
         results = map_images(work, mine, self.device)

@@ -43,10 +43,10 @@ class TorchDetector(NetworkDetector):
             boxes, scores = self.model.detect([level.float() for level in maps])
         return boxes[0].cpu().numpy(), scores[0].cpu().numpy()
 
-    def run_cached(self, photo: Photo, store: "FeatureStore") -> tuple[np.ndarray, np.ndarray]:
+    def run_cached(self, photo: Photo, store: FeatureStore) -> tuple[np.ndarray, np.ndarray]:
         return self.run_top([store.features(photo).float().to(self.device).permute(2, 0, 1)[None]])
 
-    def predict_photo(self, photo: Photo, store: "FeatureStore | None", min_score: float | None = 0) -> Detections:
+    def predict_photo(self, photo: Photo, store: FeatureStore | None, min_score: float | None = 0) -> Detections:
         """As `predict`, but from the `store` of the frozen backbone's features, if there is one."""
         if store is None:
             return self.predict(photo.path, min_score=min_score)

@@ -13,10 +13,10 @@ class Masks:
     cover: np.ndarray  # (M, rows * columns) uint8: how much of each feature cell the mask covers, 255 for all
     firmness: np.ndarray  # (M,) from 0 to 1: how clear each outline is, on the scale of the method
 
-    def __getitem__(self, which: np.ndarray | list[int]) -> "Masks":
+    def __getitem__(self, which: np.ndarray | list[int]) -> Masks:
         return Masks(self.boxes[which], self.cover[which], self.firmness[which])
 
-    def __add__(self, other: "Masks") -> "Masks":
+    def __add__(self, other: Masks) -> Masks:
         return Masks(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
 
     def shares(self) -> np.ndarray:

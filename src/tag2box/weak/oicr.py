@@ -23,7 +23,7 @@ class PseudoTruth:
     scores: Tensor  # (B, G)
     valid: Tensor  # (B, G) bool
 
-    def overruled(self, other: "PseudoTruth", images: Tensor) -> "PseudoTruth":
+    def overruled(self, other: PseudoTruth, images: Tensor) -> PseudoTruth:
         """With the `other` PGTs in place of these, in the `images` (B,) bool."""
         pairs = (self.boxes, other.boxes), (self.classes, other.classes), (self.scores, other.scores)
         valid = self.valid & ~images[:, None], other.valid & images[:, None]
